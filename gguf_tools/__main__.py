@@ -1,0 +1,3 @@
+from gguf_tools.cli import main
+
+main()

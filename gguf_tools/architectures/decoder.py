@@ -1,0 +1,112 @@
+"""What all decoders share: an embedding, layers, a final norm and a head."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from gguf_tools import limits
+from gguf_tools.architectures.scope import Scope, Slots
+from gguf_tools.gguf_file import Metadata
+from gguf_tools.model import Model
+from gguf_tools.storage import Settings
+from gguf_tools.weights import Weight
+
+BACKBONES = "model", "model.language_model", "language_model.model", "language_model", ""
+USABLE_CONTEXT = 4096
+
+TINY = {
+    "vocab_size": 320,
+    "hidden_size": 256,
+    "intermediate_size": 256,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "head_dim": 64,
+    "max_position_embeddings": 4096,
+    "rms_norm_eps": 1e-5,
+    "tie_word_embeddings": False,
+}
+
+
+@dataclass
+class Decoder:
+    source: Scope
+    config: Settings
+    body: Scope  # holds the embedding and the layers
+    width: int
+    layers: int
+    vocabulary: int
+    context: int
+
+    @classmethod
+    def read(cls, source: Scope, config: Settings, body: Scope | None = None) -> "Decoder":
+        config.expect("is_causal", True)
+        return cls(
+            source,
+            config,
+            body or source.locate("embed_tokens.weight", *BACKBONES),
+            config.integer("hidden_size"),
+            config.integer("num_hidden_layers", most=limits.LAYERS),
+            config.integer("vocab_size", most=limits.VOCABULARY),
+            config.integer("max_position_embeddings", most=1 << 31),
+        )
+
+    def keep_within_window(self) -> None:
+        """For an architecture that llama.cpp runs without a sliding window, which is exact until the window fills."""
+        window = self.config.integer("sliding_window", self.context, most=1 << 31)
+        if window >= self.context:
+            return
+        if window < USABLE_CONTEXT:
+            way_out = (
+                f"To accept a context of that length, pass --set {self.config.path}max_position_embeddings={window}."
+            )
+            raise self.config.unsupported(
+                "sliding_window", "llama.cpp runs this architecture without a window", way_out
+            )
+        self.source.warn(
+            f"The context length is {window:,}, not {self.context:,}: llama.cpp runs this architecture without its "
+            "sliding window, so longer texts would differ from the source."
+        )
+        self.context = window
+
+    def ends(self, embedding: str = "embed_tokens", norm: str = "norm") -> dict[str, Weight]:
+        slots = {
+            "token_embd.weight": self.body.take(f"{embedding}.weight", self.vocabulary, self.width),
+            "output_norm.weight": self.body.take(f"{norm}.weight", self.width),
+        }
+        return slots | dict(self.head(slots["token_embd.weight"]))
+
+    def head(self, embedding: Weight) -> Slots:
+        place = self.source.locate("lm_head.weight", "", "language_model")
+        if self.config.flag("tie_word_embeddings", False):
+            if not place.has("lm_head.weight"):
+                return
+            if (stored := place.peek("lm_head.weight")) and stored.is_copy_of(embedding):
+                place.drop("lm_head.weight", "a copy of the embedding, to which the head is tied")
+                return
+            place.warn("The config ties the head to the embedding, but a different head is stored. It was kept.")
+        yield "output.weight", place.take("lm_head.weight", self.vocabulary, self.width)
+
+    def model(
+        self,
+        architecture: str,
+        block: Callable[[Scope, int], Slots],
+        metadata: Metadata,
+        others: Iterable[tuple[str, Weight]] | dict[str, Weight] = (),
+        ends: dict[str, Weight] | None = None,
+    ) -> Model:
+        """`block` gives the slots of a layer, and `others` those outside the layers that `ends` lacks."""
+        slots = dict(others) | (ends or self.ends())
+        for index in range(self.layers):
+            slots |= {
+                f"blk.{index}.{name}": weight for name, weight in block(self.body.scope(f"layers.{index}"), index)
+            }
+        shared: Metadata = {
+            "block_count": self.layers,
+            "context_length": self.context,
+            "embedding_length": self.width,
+            "vocab_size": self.vocabulary,
+        }
+        if "attention.layer_norm_rms_epsilon" not in metadata:
+            shared["attention.layer_norm_rms_epsilon"] = self.config.number("rms_norm_eps")
+        keys = {f"{architecture}.{key}": value for key, value in (shared | metadata).items()}
+        return Model(architecture, keys, slots, self.vocabulary)

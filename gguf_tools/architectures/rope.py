@@ -1,0 +1,173 @@
+"""Rotary position embeddings, from the config spellings of transformers 4 and 5."""
+
+import math
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from gguf_tools.gguf_file import Metadata
+from gguf_tools.storage import Array, Settings
+from gguf_tools.weights import Weight, constant
+
+COMMON_KEYS = {"rope_type", "type", "rope_theta", "partial_rotary_factor", "original_max_position_embeddings"}
+YARN_BETAS = 32.0, 1.0  # llama.cpp's, which most architectures cannot change
+
+
+@dataclass
+class Rope:
+    """`metadata` goes under the architecture's name. Settings in `parameters` are the config's own."""
+
+    parameters: Settings
+    config: Settings
+    base: float
+    width: int  # the rotated part of a head
+    metadata: Metadata = field(default_factory=dict)
+    slots: dict[str, Weight] = field(default_factory=dict)
+
+    @property
+    def frequencies(self) -> Array:
+        return np.asarray(self.base ** -(np.arange(0, self.width, 2) / self.width))
+
+    @property
+    def original_context(self) -> int:
+        key = "original_max_position_embeddings"
+        # transformers prefers the one at the top of the config.
+        source = self.config if key in self.config else self.parameters
+        return source.integer(key, self.context, most=1 << 31)
+
+    @property
+    def context(self) -> int:
+        return self.config.integer("max_position_embeddings", most=1 << 31)
+
+
+@dataclass(frozen=True)
+class Scaling:
+    apply: Callable[[Rope], None]
+    keys: Collection[str]  # that it reads
+
+
+def rope_parameters(config: Settings) -> Settings:
+    """Where both are given, transformers takes rope_scaling: model cards tell people to add it."""
+    return config.section("rope_scaling") or config.section("rope_parameters")
+
+
+def read_rope(
+    config: Settings,
+    head_size: int,
+    scalings: dict[str, Scaling],
+    *,
+    parameters: Settings | None = None,
+    partial: bool = False,
+    also: Collection[str] = (),
+) -> Rope:
+    """`scalings` are those that the architecture can run, and `also` the keys that the family deals with itself."""
+    parameters = rope_parameters(config) if parameters is None else parameters
+    places = parameters, config.section("rope_parameters"), config
+
+    def holder(key: str) -> Settings:
+        return next((place for place in places if key in place), config)
+
+    share = holder("partial_rotary_factor")
+    if not partial:
+        share.expect("partial_rotary_factor", 1)
+    width = int(head_size * share.number("partial_rotary_factor", 1.0))
+    if width % 2 or not 0 < width <= head_size:
+        raise share.invalid("partial_rotary_factor", f"such that an even part of a head's {head_size} values rotates")
+    base = holder("rope_theta").number("rope_theta")
+    if base <= 1:
+        raise holder("rope_theta").invalid("rope_theta", "above 1")
+    rope = Rope(parameters, config, base, width, {"rope.freq_base": base, "rope.dimension_count": width})
+
+    type_key = parameters.spelling("rope_type", "type")
+    scalings = {"default": UNSCALED, **scalings}
+    scaling = scalings.get(parameters.text(type_key, "default"))
+    if scaling is None:
+        raise parameters.unsupported(type_key, f"llama.cpp runs this architecture only with {', '.join(scalings)}")
+    for key in parameters:
+        if key not in COMMON_KEYS and key not in scaling.keys and key not in also:
+            way_out = f"If it changes nothing, pass --set {parameters.path}{key}=null."
+            raise parameters.unsupported(key, "its effect on this kind of rope is unknown", way_out)
+    scaling.apply(rope)
+    return rope
+
+
+def paired_halves(heads: int, head_size: int) -> Array:
+    """The order of rows in which llama.cpp's rotation of neighbours equals transformers' of a head's two halves."""
+    return np.arange(heads * head_size).reshape(heads, 2, -1).swapaxes(1, 2).ravel()
+
+
+def _linear(rope: Rope) -> None:
+    rope.metadata |= {"rope.scaling.type": "linear", "rope.scaling.factor": rope.parameters.number("factor")}
+
+
+def _llama3(rope: Rope) -> None:
+    factor, low, high = map(rope.parameters.number, ("factor", "low_freq_factor", "high_freq_factor"))
+    turns = rope.original_context * rope.frequencies / (2 * math.pi)
+    kept = np.clip((turns - low) / (high - low), 0, 1) if high > low else turns >= low
+    rope.slots["rope_freqs.weight"] = constant("config.json", 1 / (kept + (1 - kept) / factor))
+
+
+def yarn_gain(factor: float, mscale: float = 1) -> float:
+    return 0.1 * mscale * math.log(factor) + 1 if factor > 1 else 1.0
+
+
+def yarn_factor(rope: Rope) -> float:
+    return rope.parameters.number("factor", rope.context / rope.original_context)
+
+
+def yarn_attention_factor(rope: Rope) -> float:
+    """What transformers multiplies the rotated queries and keys by."""
+    factor = yarn_factor(rope)
+    mscale, all_dims = (rope.parameters.number(key, 0.0, positive=False) for key in ("mscale", "mscale_all_dim"))
+    implied = (
+        yarn_gain(factor, abs(mscale)) / yarn_gain(factor, abs(all_dims)) if mscale and all_dims else yarn_gain(factor)
+    )
+    return rope.parameters.number("attention_factor", implied)
+
+
+def _yarn_ramp(rope: Rope, betas: tuple[float, float], truncate: bool) -> Array:
+    """For each frequency, how far it goes from unchanged (0) to divided by the factor (1)."""
+    low, high = (rope.width * math.log(rope.original_context / (2 * math.pi * beta), rope.base) / 2 for beta in betas)
+    if truncate:
+        low, high = math.floor(low), math.ceil(high)
+    low, high = max(low, 0), min(high, rope.width - 1)
+    return np.asarray(np.clip((np.arange(rope.width // 2) - low) / (high - low or 0.001), 0, 1))
+
+
+def _yarn(rope: Rope, *, has_frequency_slot: bool = False) -> None:
+    parameters, factor, gain = rope.parameters, yarn_factor(rope), yarn_attention_factor(rope)
+    parameters.expect("extrapolation_factor", 1)
+    if factor < 1:
+        raise parameters.invalid("factor", "1 or more")
+    betas = parameters.number("beta_fast", YARN_BETAS[0]), parameters.number("beta_slow", YARN_BETAS[1])
+    ramp = _yarn_ramp(rope, betas, parameters.flag("truncate", True))
+
+    if np.array_equal(ramp, _yarn_ramp(rope, YARN_BETAS, True)):
+        rope.metadata |= {
+            "rope.scaling.type": "yarn",
+            "rope.scaling.factor": factor,
+            "rope.scaling.original_context_length": rope.original_context,
+        }
+        gain /= yarn_gain(factor)  # which llama.cpp applies by itself
+    elif has_frequency_slot:
+        rope.slots["rope_freqs.weight"] = constant("config.json", 1 / (1 - ramp + ramp / factor))
+    else:
+        key = "beta_fast" if betas[0] != YARN_BETAS[0] else "beta_slow" if betas[1] != YARN_BETAS[1] else "truncate"
+        raise parameters.unsupported(key, "llama.cpp's YaRN has beta_fast 32 and beta_slow 1, and truncates")
+    if not math.isclose(gain, 1):
+        rope.metadata["rope.scaling.attn_factor"] = gain
+
+
+YARN_KEYS = {
+    *("factor", "attention_factor", "beta_fast", "beta_slow", "mscale", "mscale_all_dim", "truncate"),
+    *("extrapolation_factor", "finetuned"),
+}
+UNSCALED = Scaling(lambda _: None, {"factor"})
+
+# What every architecture can run, and what those with a `rope_freqs` slot can.
+BASIC_SCALINGS = {"linear": Scaling(_linear, {"factor"}), "yarn": Scaling(_yarn, YARN_KEYS)}
+FREQUENCY_SCALINGS = BASIC_SCALINGS | {
+    "yarn": Scaling(lambda rope: _yarn(rope, has_frequency_slot=True), YARN_KEYS),
+    "llama3": Scaling(_llama3, {"factor", "low_freq_factor", "high_freq_factor"}),
+}

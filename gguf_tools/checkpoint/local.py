@@ -1,0 +1,62 @@
+"""From the path that a user gives to the model's folder."""
+
+import os
+import re
+from pathlib import Path
+
+from gguf_tools.errors import SourceError, some_of
+from gguf_tools.storage import Blob, Folder, LocalFile
+
+TEMPLATES = "additional_chat_templates"
+CACHED_REPO = re.compile(r"models--(?:(.+?)--)?(.+)")
+
+
+def local_folder(path: Path) -> Folder:
+    """`path` may also be a file in the folder, or a repository in the hub's cache."""
+    try:
+        if not path.exists():
+            raise SourceError(f"{path}: does not exist. Give the folder that holds config.json and the weights.")
+        folder = _snapshot(path) if path.is_dir() else path.parent
+        files = _list(folder) | {f"{TEMPLATES}/{name}": file for name, file in _list(folder / TEMPLATES).items()}
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise SourceError(f"{path}: cannot be read ({cause}). Check the path and its permissions.") from error
+
+    place = Path(os.path.abspath(folder))
+    chosen = _as_utf8(path.name) if path.suffix == ".safetensors" and path.is_file() else None
+    if place.parent.name == "snapshots" and (cached := CACHED_REPO.fullmatch(_as_utf8(place.parent.parent.name))):
+        repo = "/".join(filter(None, cached.groups()))
+        return Folder(str(folder), cached[2], files, repo, _as_utf8(place.name), chosen)
+    return Folder(str(folder), _as_utf8(place.name), files, chosen=chosen)
+
+
+def _snapshot(path: Path) -> Path:
+    if (path / "config.json").exists() or not (path / "snapshots").is_dir():
+        return path
+    snapshots = {entry.name: entry for entry in (path / "snapshots").iterdir() if entry.is_dir()}
+    if (main := path / "refs" / "main").is_file():
+        with main.open("rb") as file:
+            revision = file.read(256).decode(errors="replace").strip()
+        if revision in snapshots:
+            return snapshots[revision]
+    if len(snapshots) != 1:
+        held = some_of(sorted(snapshots)) or "none"
+        raise SourceError(f"{path}: has no main revision. Give the folder of one of its snapshots ({held}).")
+    return snapshots.popitem()[1]
+
+
+def _list(folder: Path) -> dict[str, Blob]:
+    if not folder.is_dir():
+        return {}
+    with os.scandir(folder) as entries:
+        # A link to nowhere is listed, so that a file which should be there is an error and not an absence.
+        return {
+            _as_utf8(entry.name): LocalFile(Path(entry.path))
+            for entry in entries
+            if not entry.name.startswith(".") and (entry.is_file() or not os.path.exists(entry.path))
+        }
+
+
+def _as_utf8(name: str) -> str:
+    """Names inside a checkpoint are UTF-8, whatever the locale."""
+    return os.fsencode(name).decode(errors="replace")

@@ -1,0 +1,53 @@
+"""A report as text."""
+
+from collections.abc import Iterator
+
+from gguf_tools.cli.text import counted, size, table
+from gguf_tools.errors import some_of
+from gguf_tools.report import Report
+
+BUILDS = {
+    "b8819": "llama.cpp b8819 (llama-cpp-python 0.3.21), the oldest build that was tested, and later",
+    "b9222": "llama.cpp b9222 and later",
+    "latest": "llama.cpp f5e6915c2 of 2026-11-23 (llama-cpp-python 0.3.38) and later",
+}
+
+
+def tensor_lines(report: Report) -> Iterator[str]:
+    rows = [
+        (
+            tensor.name,
+            "x".join(map(str, tensor.shape)),
+            tensor.scheme,
+            tensor.type,
+            size(tensor.size),
+            tensor.scale or "",
+        )
+        for tensor in report.tensors
+    ]
+    yield from table([("tensor", "shape", "source", "type", "size", "scale"), *rows])
+    yield ""
+
+
+def summary_lines(report: Report) -> Iterator[str]:
+    verb = "Wrote" if report.written else "Would write"
+    yield f"{verb} {some_of(report.outputs)}: {report.architecture}, {size(report.size)}, target {report.target}"
+    yield from table(
+        [(name, counted(of["tensors"], "tensor"), size(of["size"])) for name, of in report.types.items()], "  "
+    )
+
+    if any(scales := report.scales.values()):
+        yield "Global scales: {} written as side tensors, {} trivial, {} folded".format(*scales)
+    changed: dict[tuple[str, str, str], list[str]] = {}
+    for tensor in report.tensors:
+        if tensor.reason:
+            changed.setdefault((tensor.scheme, tensor.type, tensor.reason), []).append(tensor.name)
+    for (scheme, kind, reason), names in changed.items():
+        yield f"{scheme} to {kind}, {counted(len(names), 'tensor')} ({some_of(names, 1)}): {reason}"
+    if measured := [(tensor.error, tensor.name) for tensor in report.tensors if tensor.error is not None]:
+        yield "Largest error from folding: NMSE {:.1e}, in {}".format(*max(measured))
+
+    for reason, dropped in report.dropped.items():
+        yield f"Dropped {counted(len(dropped), 'tensor')} ({some_of(dropped, 1)}): {reason}"
+    yield f"Runs on: {BUILDS.get(report.oldest_build, report.oldest_build)}"
+    yield from (f"Note: {warning}" for warning in report.warnings)

@@ -1,0 +1,78 @@
+"""Every way in which a conversion is refused or fails. A message names its subject, the cause and the way out."""
+
+import re
+from collections.abc import Sequence
+
+LONGEST_LINE = 1500
+
+
+def printable(text: str) -> str:
+    """The text as one line without control characters, so that a checkpoint cannot write to a terminal through us."""
+    if len(text) > LONGEST_LINE:
+        text = f"{text[: LONGEST_LINE // 2]} ... {text[-LONGEST_LINE // 3 :]}"
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
+
+
+def some_of(names: Sequence[object], most: int = 3) -> str:
+    shown = ", ".join(map(str, names[:most]))
+    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
+
+
+class ConversionError(Exception):
+    """The base of every error that this library raises on purpose. Each argument is one line of the message."""
+
+    def __init__(self, *lines: str) -> None:
+        super().__init__(*map(printable, lines))
+
+    def __str__(self) -> str:
+        return "\n".join(self.args)
+
+
+class SourceError(ConversionError):
+    """The source is missing, damaged or at odds with itself."""
+
+
+class UnsupportedError(ConversionError):
+    """The source may be sound, but llama.cpp or this converter cannot represent it faithfully."""
+
+
+class OutputError(ConversionError):
+    """The output cannot be written."""
+
+
+class OptionError(ConversionError, ValueError):
+    """An option has a value that means nothing."""
+
+
+class CancelledError(ConversionError):
+    """The caller asked the work to stop."""
+
+
+class Problems:
+    """Collects errors, to raise them as one in which those that differ only in their numbers share a line."""
+
+    MOST_KINDS = 8
+
+    def __init__(self) -> None:
+        self._kinds: dict[str, list[ConversionError]] = {}
+        self.count = 0
+
+    def add(self, error: ConversionError) -> None:
+        _subject, _, cause = str(error).partition(": ")
+        self._kinds.setdefault(re.sub(r"\d+", "", cause), []).append(error)
+        self.count += 1
+
+    def raise_any(self) -> None:
+        if not self._kinds:
+            return
+        kinds = list(self._kinds.values())
+        lines: list[str] = []
+        for first, *others in kinds[: self.MOST_KINDS]:
+            lines += first.args
+            if others:
+                lines.append(f"  Likewise: {some_of([str(error).partition(': ')[0] for error in others])}.")
+        if len(kinds) > self.MOST_KINDS:
+            lines.append(f"There are {sum(map(len, kinds[self.MOST_KINDS :])):,} more problems.")
+        raise type(kinds[0][0])(*lines)

@@ -1,0 +1,34 @@
+"""ggml's tensor types."""
+
+from math import prod
+from typing import NamedTuple
+
+import gguf
+
+
+class TensorType(NamedTuple):
+    name: str
+    id: int
+    block_values: int
+    block_bytes: int
+
+    def fits(self, width: int) -> bool:
+        return width % self.block_values == 0
+
+    def bytes_for(self, *shape: int) -> int:
+        return prod(shape) // self.block_values * self.block_bytes
+
+    def __str__(self) -> str:
+        return self.name
+
+
+TYPES = {kind.name: TensorType(kind.name, kind.value, *sizes) for kind, sizes in gguf.GGML_QUANT_SIZES.items()}
+TYPES.setdefault("F8_E4M3", TensorType("F8_E4M3", 43, 1, 1))  # newer than the gguf package
+
+F32 = TYPES["F32"]
+F16 = TYPES["F16"]
+BF16 = TYPES["BF16"]
+F8_E4M3 = TYPES["F8_E4M3"]
+NVFP4 = TYPES["NVFP4"]
+Q6_K = TYPES["Q6_K"]
+Q8_0 = TYPES["Q8_0"]

@@ -1,0 +1,21 @@
+"""numba loops over arrays. They do no I/O and release the GIL.
+
+A module is imported when it is first used (`kernels.floats.to_bf16`), so only work that needs numba loads it.
+"""
+
+from importlib import import_module
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from gguf_tools.kernels import floats as floats
+    from gguf_tools.kernels import fp8 as fp8
+    from gguf_tools.kernels import nvfp4 as nvfp4
+    from gguf_tools.kernels import nvfp4_fold as nvfp4_fold
+    from gguf_tools.kernels import q8_0 as q8_0
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name.startswith("_"):
+        raise AttributeError(name)
+    return import_module(f"{__name__}.{name}")

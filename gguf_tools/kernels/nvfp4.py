@@ -1,0 +1,52 @@
+"""NVFP4 as producers store it: E2M1 codes, low nibble first, and one E4M3 scale for every 16."""
+
+from typing import Any
+
+from numpy import float32, int32, uint8, uint32, uint64
+
+from gguf_tools.kernels.fp8 import e4m3_value
+from gguf_tools.kernels.jit import Array, bits_of, float_of, inlined, kernel, store_word
+
+
+@inlined
+def twice_e2m1(code: Any) -> Any:
+    """Twice a code's magnitude, which is whole: 0, 1, 2, 3, 4, 6, 8 or 12."""
+    size = uint8(code & 7)
+    return uint8(uint8(size + max(size, uint8(4)) - 4) + (uint8(2) if size == 7 else uint8(0)))
+
+
+@inlined
+def e2m1_value(code: Any) -> Any:
+    size = float32(int32(twice_e2m1(code))) * float32(0.5)
+    return float_of(uint32(bits_of(size) | uint32((code & 8) << 28)))
+
+
+@inlined
+def _spread(nibbles: Any) -> Any:
+    """Moves eight nibbles into the low halves of eight bytes."""
+    nibbles = (nibbles | (nibbles << uint64(16))) & uint64(0x0000FFFF0000FFFF)
+    nibbles = (nibbles | (nibbles << uint64(8))) & uint64(0x00FF00FF00FF00FF)
+    return (nibbles | (nibbles << uint64(4))) & uint64(0x0F0F0F0F0F0F0F0F)
+
+
+@kernel
+def repack(words: Array, scale_words: Array, out: Array) -> None:
+    """To ggml's blocks, from 64-bit words of 16 codes (overwritten) and 32-bit words of 4 scales."""
+    for i in range(words.size):
+        # ggml pairs code j with code j + 8.
+        words[i] = _spread(words[i] & uint64(0xFFFFFFFF)) | (_spread(words[i] >> uint64(32)) << uint64(4))
+    for block in range(scale_words.size):
+        store_word(out, 36 * block, scale_words[block])  # the codes overwrite its upper half
+        for k in range(4):
+            store_word(out, 36 * block + 4 + 8 * k, words[4 * block + k])
+
+
+@kernel
+def decode(codes: Array, scales: Array, scale: float32, out: Array) -> None:
+    for i in range(codes.size):
+        out[2 * i] = e2m1_value(codes[i])
+        out[2 * i + 1] = e2m1_value(codes[i] >> 4)
+    for block in range(scales.size):
+        factor = e4m3_value(scales[block]) * scale
+        for k in range(16):
+            out[16 * block + k] *= factor

@@ -1,0 +1,108 @@
+"""The plan: everything about the output but its tensors' bytes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from gguf_tools import ggml
+from gguf_tools.gguf_file import Metadata
+from gguf_tools.model import Model
+from gguf_tools.planning.builds import CACHE_SCALES, NEWER_TYPES, WEIGHT_ONLY_MARKER, Build, known_builds
+from gguf_tools.planning.choice import Chooser
+from gguf_tools.planning.side_tensors import side_tensors
+from gguf_tools.planning.targets import DEFAULT_TARGET, Target, resolve_target
+from gguf_tools.planning.tensor import Fate, PlannedTensor
+from gguf_tools.planning.types import FILE_TYPES, TypePolicy, file_type
+
+NOTABLE_GROWTH = 1.1
+
+
+@dataclass(frozen=True)
+class Plan:
+    architecture: str
+    target: str
+    file_type: str
+    metadata: Metadata
+    tensors: tuple[PlannedTensor, ...]
+    dropped: dict[str, list[str]]
+    notices: tuple[str, ...]  # that may change the user's mind, and so come before writing
+    warnings: tuple[str, ...]
+    oldest_build: str  # from which on every known build runs the file right
+
+
+def make_plan(model: Model, target: Target, policy: TypePolicy) -> Plan:
+    target = resolve_target("portable") if model.runtime else target
+    chooser = Chooser(model, target, policy)
+    chosen = [chooser.choose(name, weight) for name, weight in model.slots.items()]
+    dropped = {reason: list(names) for reason, names in model.dropped.items()}
+    sides = {tensor.name: list(side_tensors(tensor, chooser, dropped)) for tensor in chosen}
+    replaced = {side.name for beside in sides.values() for side in beside}
+    tensors = tuple(each for tensor in chosen if tensor.name not in replaced for each in (tensor, *sides[tensor.name]))
+
+    label = file_type(chosen)
+    metadata: Metadata = {
+        "general.architecture": model.architecture,
+        "general.type": "model",
+        **model.metadata,
+        "general.file_type": FILE_TYPES[label],
+        "general.quantization_version": 2,
+        **_weight_only_marker(chosen, target),
+    }
+    notices = () if model.runtime else tuple(_growth(chosen, chooser))
+    warnings = (*model.warnings, *_apple(chosen))
+    oldest = model.runtime or _oldest_build(tensors, chooser)
+    return Plan(model.architecture, target.name, label, metadata, tensors, dropped, notices, warnings, oldest)
+
+
+def _weight_only_marker(tensors: Sequence[PlannedTensor], target: Target) -> Metadata:
+    """Keeps Blackwell GPUs from rounding to 4 bits the activations of weights that were not calibrated for it."""
+    names = [
+        tensor.name
+        for tensor in tensors
+        if tensor.type == ggml.NVFP4 and all(piece.matrix.weight_only for piece in tensor.weight.pieces)
+    ]
+    if not names or not target.has(WEIGHT_ONLY_MARKER):
+        return {}
+    return {"general.tensor_extra.name": names, "general.tensor_extra.prec_a4": [False] * len(names)}
+
+
+def _growth(tensors: Sequence[PlannedTensor], chooser: Chooser) -> list[str]:
+    """Says so if another target would give a much smaller file."""
+    size = sum(tensor.entry.nbytes for tensor in tensors)
+    sizes = {}
+    for name in (DEFAULT_TARGET, "latest"):
+        other = replace(chooser, target=resolve_target(name))
+        sizes[name] = sum((other.choose(t.name, t.weight) if t.reason else t).entry.nbytes for t in tensors)
+    best = min(sizes, key=sizes.__getitem__)
+    if size <= NOTABLE_GROWTH * sizes[best]:
+        return []
+    return [
+        f"The file grows by {size / sizes[best] - 1:.0%}, because the target {chooser.target.name} cannot run every "
+        f"weight as it is stored. --target {best} avoids that, if your llama.cpp is that new."
+    ]
+
+
+def _apple(tensors: Sequence[PlannedTensor]) -> list[str]:
+    newer = sorted(NEWER_TYPES.intersection(tensor.type.name for tensor in tensors))
+    return [f"Apple GPUs cannot run {' or '.join(newer)}: for a Mac, use --target portable."] if newer else []
+
+
+def _oldest_build(tensors: Sequence[PlannedTensor], chooser: Chooser) -> str:
+    def runs(build: Build) -> bool:
+        alone = replace(chooser, target=Target(build.name, (build,)))
+        scaled = {tensor.name.removesuffix("input_scale") + "weight" for tensor in tensors}
+        return build.runs(chooser.model.architecture) and all(
+            build.loads(tensor.type)
+            and (CACHE_SCALES in build.features or not tensor.name.endswith((".k_scale", ".v_scale")))
+            and not (
+                (tensor.fate is Fate.SIDE_TENSOR or tensor.name in scaled)
+                and alone.why_not_scale(tensor.name, tensor.type)
+            )
+            for tensor in tensors
+        )
+
+    oldest = chooser.target.name
+    for build in reversed(known_builds()):
+        if not runs(build):
+            break
+        oldest = build.name
+    return oldest

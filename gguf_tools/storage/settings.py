@@ -1,0 +1,115 @@
+"""Typed access to a JSON object that a stranger wrote."""
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeVar
+
+from gguf_tools import limits
+from gguf_tools.errors import SourceError, UnsupportedError
+
+T = TypeVar("T")
+
+LARGEST_FLOAT32 = 3.4e38
+KINDS = {
+    str: "text",
+    bool: "true or false",
+    int: "a whole number",
+    float: "a number",
+    list: "a list",
+    dict: "an object",
+}
+
+
+class Settings:
+    """A getter without a default requires its key. A null counts as absent."""
+
+    def __init__(self, values: Mapping[str, Any], file: str, path: str = "") -> None:
+        self.values, self.file, self.path = values, file, path
+
+    def __contains__(self, key: str) -> bool:
+        return self.values.get(key) is not None
+
+    def __iter__(self) -> Iterator[str]:
+        return (key for key in self.values if key in self)
+
+    def __bool__(self) -> bool:
+        return any(True for _ in self)
+
+    def with_defaults(self, **defaults: object) -> "Settings":
+        """Fills the keys that are left out, as a model's config class does. An explicit null stays."""
+        return Settings({**defaults, **self.values}, self.file, self.path)
+
+    def spelling(self, *keys: str) -> str:
+        """The first of a key's spellings that is present."""
+        return next((key for key in keys if key in self), keys[0])
+
+    def integer(self, key: str, default: int | None = None, *, least: int = 1, most: int = limits.WIDTH) -> int:
+        value = self.values.get(key)
+        value = int(value) if isinstance(value, float) and value.is_integer() else self._get(key, int, default)
+        if not least <= value <= most:
+            raise self.invalid(key, f"from {least:,} to {most:,}")
+        return value
+
+    def number(self, key: str, default: float | None = None, *, positive: bool = True) -> float:
+        value = self.values[key] if type(self.values.get(key)) is int else self._get(key, float, default)
+        if not abs(value) < LARGEST_FLOAT32 or (positive and value <= 0):
+            raise self.invalid(key, "a finite number above zero" if positive else "a finite number")
+        return float(value)
+
+    def flag(self, key: str, default: bool | None = None) -> bool:
+        return self._get(key, bool, default)
+
+    def text(self, key: str, default: str | None = None) -> str:
+        return self._get(key, str, default)
+
+    def list_of(self, key: str, kind: type[T]) -> list[T]:
+        """Empty if absent. Whole numbers pass for floats."""
+        items = self._get(key, list, [])
+        allowed = (int, float) if kind is float else (kind,)
+        if not all(type(item) in allowed for item in items):
+            raise self.invalid(key, f"a list in which each item is {KINDS[kind]}")
+        return items
+
+    def section(self, key: str) -> "Settings":
+        """Empty if absent."""
+        return Settings(self._get(key, dict, {}), self.file, f"{self.path}{key}.")
+
+    def sections(self, key: str) -> list["Settings"]:
+        items = self.list_of(key, dict)
+        return [Settings(item, self.file, f"{self.path}{key}.{index}.") for index, item in enumerate(items)]
+
+    def expect(self, key: str, *allowed: object) -> None:
+        """Refuses any other value of a key whose meaning is fixed in llama.cpp."""
+        if key in self and self.values[key] not in allowed:
+            only = " or ".join(map(json.dumps, allowed)) or "null"
+            raise self.unsupported(key, f"llama.cpp runs this model only with {only}")
+
+    def unsupported(self, key: str, why: str, way_out: str = "") -> UnsupportedError:
+        way_out = way_out or f"If the value is a mistake, {self._correction(key)}."
+        return UnsupportedError(f"{self._statement(key)}, but {why}. {way_out}")
+
+    def invalid(self, key: str, expected: str) -> SourceError:
+        return SourceError(f"{self._statement(key)}, but must be {expected}. To go on, {self._correction(key)}.")
+
+    def _get(self, key: str, kind: type[T], default: T | None) -> T:
+        value = self.values.get(key)
+        if value is None and default is not None:
+            return default
+        if type(value) is not kind:
+            raise self.invalid(key, KINDS[kind])
+        return value
+
+    def _statement(self, key: str) -> str:
+        value = self.values.get(key)
+        shown = KINDS[type(value)] if _is_large(value) else json.dumps(value, ensure_ascii=False)[:200]
+        return f"{self.file}: {self.path}{key} is {shown if key in self else 'missing'}"
+
+    def _correction(self, key: str) -> str:
+        return f"pass --set {self.path}{key}=VALUE" if self.file == "config.json" else "correct the file"
+
+
+def _is_large(value: object) -> bool:
+    if not isinstance(value, dict | list):
+        return False
+    items = value.values() if isinstance(value, dict) else value
+    return len(items) > 16 or any(isinstance(item, dict | list) for item in items)

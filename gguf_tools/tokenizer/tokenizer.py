@@ -1,0 +1,113 @@
+"""Picks a folder's tokenizer file, and fits its vocabulary to the model."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from gguf import TokenType
+
+from gguf_tools import limits
+from gguf_tools.errors import SourceError, some_of
+from gguf_tools.gguf_file import Metadata, pack
+from gguf_tools.storage import Folder, Settings
+from gguf_tools.tokenizer import sentencepiece_model, tokenizer_json, vocab_and_merges
+from gguf_tools.tokenizer.chat_templates import read_chat_templates
+from gguf_tools.tokenizer.merges import NEVER_MERGED
+from gguf_tools.tokenizer.specials import KEYS, Specials
+from gguf_tools.tokenizer.vocabulary import AddedToken, Vocabulary
+
+# A model's files can disagree. transformers goes by the first of these.
+FORMATS = (tokenizer_json, sentencepiece_model, vocab_and_merges)
+
+
+@dataclass(frozen=True)
+class Tokenizer:
+    metadata: Metadata
+    warnings: list[str]
+
+
+def read_tokenizer(folder: Folder, config: Settings, architecture: str, size: int, pre: str | None = None) -> Tokenizer:
+    """`size` is the number of the embedding's rows, and `pre` the user's choice of a splitting rule."""
+    stored = next((stored for stored in FORMATS if stored.FILE in folder), None)
+    if stored is None:
+        files = ", ".join(stored.FILE for stored in FORMATS)
+        raise SourceError(f"{folder.label}: has no tokenizer ({files}). Download it, or pass --tokenizer DIR.")
+    vocabulary: Vocabulary = stored.read(folder, pre)
+
+    settings = folder.read_settings("tokenizer_config.json")
+    named = folder.read_settings("special_tokens_map.json")
+    settings = Settings({**named.values, **{key: settings.values[key] for key in settings}}, settings.file)
+    vocabulary.add(_added_tokens(folder, settings), replace=stored is not tokenizer_json)
+    if stored is not tokenizer_json:
+        vocabulary.add(_named_tokens(vocabulary, settings), replace=True)
+    if stored is sentencepiece_model and "add_prefix_space" in settings:
+        vocabulary.add_space_prefix = settings.flag("add_prefix_space")
+
+    configs = [folder.read_settings("generation_config.json"), config, config.section("text_config")]
+    specials = Specials(vocabulary, size, settings, configs).metadata()
+    metadata = _vocabulary_keys(vocabulary, size) | specials | read_chat_templates(folder, settings)
+    metadata["tokenizer.ggml.clean_spaces"] = settings.flag("clean_up_tokenization_spaces", False)
+    return Tokenizer(metadata, vocabulary.warnings)
+
+
+def _added_tokens(folder: Folder, settings: Settings) -> Iterator[AddedToken]:
+    described = settings.section("added_tokens_decoder")
+    listed = folder.read_settings("added_tokens.json")
+    for text in listed:
+        if str(number := listed.integer(text, least=0, most=limits.VOCABULARY)) not in described:
+            yield AddedToken(number, text, False)
+    for key in described:
+        if not (key.isascii() and key.isdecimal() and len(key) < 9 and int(key) < limits.VOCABULARY):
+            raise settings.invalid("added_tokens_decoder", f"keyed by ids below {limits.VOCABULARY:,}")
+        yield AddedToken.read(described.section(key), int(key))
+
+
+def _named_tokens(vocabulary: Vocabulary, settings: Settings) -> Iterator[AddedToken]:
+    """Older files mark a token as special only by naming it."""
+    others = settings.values.get("additional_special_tokens")
+    named = [*(settings.values.get(f"{role}_token") for role in KEYS), *(others if isinstance(others, list) else ())]
+    texts = (token.get("content") if isinstance(token, dict) else token for token in named)
+    special = {text for text in texts if isinstance(text, str)}
+    return (AddedToken(number, text, True) for number, text in enumerate(vocabulary.tokens) if text and text in special)
+
+
+def _vocabulary_keys(vocabulary: Vocabulary, size: int) -> Metadata:
+    """llama.cpp needs exactly one token for each row of the embedding."""
+    _check_beyond_table(vocabulary, size)
+    stored = vocabulary.tokens[:size] + [None] * (size - len(vocabulary.tokens))
+    tokens = [text or f"[PAD{number}]" for number, text in enumerate(stored)]
+    if len(set(tokens)) != size:
+        twice = [text for text, count in Counter(tokens).items() if count > 1]
+        raise SourceError(
+            f"{vocabulary.file}: has {some_of(twice)} under two ids. Correct it, or pass --tokenizer DIR."
+        )
+    types = [
+        vocabulary.types.get(number, TokenType.NORMAL) if text else TokenType.UNUSED
+        for number, text in enumerate(stored)
+    ]
+
+    keys: Metadata = {"model": vocabulary.model, "pre": vocabulary.pre, "tokens": pack(tokens)}
+    keys["token_type"] = np.array(types, np.int32)
+    if vocabulary.model == "llama" and vocabulary.scores:
+        keys["scores"] = np.array(
+            vocabulary.scores[:size] + [NEVER_MERGED] * (size - len(vocabulary.scores)), np.float32
+        )
+    elif vocabulary.merges is not None:
+        keys["merges"] = pack(vocabulary.merges)
+    if vocabulary.add_space_prefix is not None:
+        keys["add_space_prefix"] = vocabulary.add_space_prefix
+    return {f"tokenizer.ggml.{key}": value for key, value in keys.items()}
+
+
+def _check_beyond_table(vocabulary: Vocabulary, size: int) -> None:
+    beyond = {number: text for number, text in enumerate(vocabulary.tokens[size:], size) if text}
+    if any(number not in vocabulary.types for number in beyond):
+        raise SourceError(
+            f"{vocabulary.file}: has a vocabulary of {len(vocabulary.tokens):,} tokens, but the embedding has only "
+            f"{size:,} rows. Pass --tokenizer DIR with the tokenizer that the model learned."
+        )
+    if beyond:
+        vocabulary.warnings.append(
+            f"Added tokens beyond the embedding were left out: {some_of(list(beyond.values()))}."
+        )

@@ -1,0 +1,30 @@
+"""vocab.json and merges.txt, which leave the splitting rule to the tokenizer's class."""
+
+from gguf_tools.errors import SourceError, UnsupportedError
+from gguf_tools.storage import Folder
+from gguf_tools.tokenizer.merges import read_merges
+from gguf_tools.tokenizer.vocabulary import Vocabulary, tokens_by_id
+
+FILE = "vocab.json"
+RULE_OF_CLASS = {"GPT2Tokenizer": "gpt-2", "Qwen2Tokenizer": "qwen2", "Qwen3_5Tokenizer": "qwen35"}
+CLASS_OF_MODEL = {"qwen2": "Qwen2Tokenizer", "qwen3": "Qwen2Tokenizer", "qwen3_moe": "Qwen2Tokenizer"}
+
+
+def read(folder: Folder, pre: str | None) -> Vocabulary:
+    if "merges.txt" not in folder:
+        raise SourceError(f"{folder.label}: has vocab.json but no merges.txt. Download it, or pass --tokenizer DIR.")
+    lines = folder.read_text("merges.txt").split("\n")
+    merges = read_merges([line for line in lines[lines[0].startswith("#version") :] if line], "merges.txt")
+    return Vocabulary(FILE, "gpt2", pre or _rule(folder), tokens_by_id(folder.read_table(FILE), FILE), merges=merges)
+
+
+def _rule(folder: Folder) -> str:
+    settings = folder.read_settings("tokenizer_config.json")
+    implied = CLASS_OF_MODEL.get(folder.read_settings("config.json").text("model_type", ""), "")
+    rule = RULE_OF_CLASS.get(settings.text("tokenizer_class", implied).removesuffix("Fast"))
+    if rule is None or settings.flag("add_prefix_space", False):
+        raise UnsupportedError(
+            f"{FILE}: does not say how text is split, and tokenizer_config.json names no class that llama.cpp can "
+            "follow. Add the model's tokenizer.json, or pass --pre-tokenizer NAME."
+        )
+    return rule

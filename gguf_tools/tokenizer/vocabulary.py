@@ -1,0 +1,63 @@
+"""A vocabulary, whichever file it came from."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from gguf import TokenType
+
+from gguf_tools import limits
+from gguf_tools.errors import SourceError
+from gguf_tools.storage import Settings
+
+
+class AddedToken(NamedTuple):
+    id: int
+    text: str
+    special: bool
+
+    @classmethod
+    def read(cls, token: Settings, number: int | None = None) -> "AddedToken":
+        number = token.integer("id", least=0, most=limits.VOCABULARY) if number is None else number
+        return cls(number, token.text("content"), token.flag("special", False))
+
+
+@dataclass
+class Vocabulary:
+    file: str
+    model: str  # llama.cpp's algorithm: gpt2, llama or gemma4
+    pre: str
+    tokens: list[str | None]  # None where an id is not used
+    types: dict[int, TokenType] = field(default_factory=dict)  # of the tokens that are not NORMAL
+    merges: list[str] | None = None
+    scores: list[float] | None = None
+    add_space_prefix: bool | None = None
+    unknown: str | None = None
+    frame: tuple[list[int], list[int]] | None = None  # the ids put before and after a text, if the file says
+    warnings: list[str] = field(default_factory=list)
+
+    def add(self, added: Iterable[AddedToken], *, replace: bool) -> None:
+        """With `replace`, an added token takes an id that is in use, as fine-tunes do with reserved ones."""
+        for number, text, special in added:
+            self.tokens += [None] * (number + 1 - len(self.tokens))
+            if not text or (self.tokens[number] is not None and not replace):
+                continue
+            # llama.cpp prints an added token as it is spelled, so a run of SentencePiece's spaces must stay normal.
+            if not special and self.model != "gpt2" and self.tokens[number] == text and "▁" in text:
+                continue
+            self.tokens[number] = text
+            if self.types.get(number) != TokenType.UNKNOWN:
+                self.types[number] = TokenType.CONTROL if special else TokenType.USER_DEFINED
+
+
+def tokens_by_id(ids: Any, file: str) -> list[str | None]:
+    """From a JSON object of texts and ids."""
+    sound = isinstance(ids, dict) and set(map(type, ids.values())) == {int}
+    if not sound or min(ids.values()) < 0 or max(ids.values()) >= limits.VOCABULARY:
+        raise SourceError(f"{file}: has no vocabulary of ids below {limits.VOCABULARY:,}. Download it again.")
+    tokens: list[str | None] = [None] * (max(ids.values()) + 1)
+    for text, number in ids.items():
+        tokens[number] = text
+    if len(tokens) - tokens.count(None) != len(ids):
+        raise SourceError(f"{file}: gives one id to several tokens. Correct it, or pass --tokenizer DIR.")
+    return tokens

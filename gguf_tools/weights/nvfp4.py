@@ -1,0 +1,58 @@
+"""NVFP4: a band is E2M1 codes, low nibble first, and an E4M3 scale byte for every 16."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gguf_tools import ggml, kernels
+from gguf_tools.storage import Array, Reader
+from gguf_tools.weights.encoding import BadValuesError, Band, Encoding, Loss, OutOfRangeError
+from gguf_tools.weights.floats import E4M3_NAN, INFINITY_BITS
+
+SUB_BLOCK = 16
+
+
+@dataclass(frozen=True)
+class Nvfp4(Encoding):
+    name = "NVFP4"
+    group = SUB_BLOCK
+    native_type = ggml.NVFP4
+    folded_type = ggml.Q6_K
+    is_compact = True
+
+    def check(self, band: Band) -> None:
+        # ggml reads a NaN scale as zero, and its back ends disagree about a negative one.
+        if band[1].max() >= E4M3_NAN:
+            raise BadValuesError("has a block scale that is NaN or negative")
+
+    def decode(self, band: Band, scale: float, out: Array) -> None:
+        codes, scales = band
+        kernels.nvfp4.decode(codes.ravel(), scales.ravel(), np.float32(scale), out.ravel())
+
+    def repack(self, band: Band, reader: Reader) -> Array:
+        codes, scales = band
+        out = reader.array((codes.size + scales.size,), np.uint8)
+        kernels.nvfp4.repack(codes.ravel().view(np.uint64), scales.ravel().view(np.uint32), out)
+        return out
+
+    def fold(self, band: Band, scale: float, out: Array, reader: Reader) -> Loss:
+        codes, scales = band[0].ravel(), band[1].ravel()
+        unit = np.float32(scale / 2 / 512)  # the codes are doubled, and the scales counted in 2⁻⁹
+        if abs(unit) < np.finfo(np.float32).tiny:
+            out.fill(0)
+            return Loss(0, 0)
+        grid = len(scales) // SUB_BLOCK, SUB_BLOCK
+        pairs, squares = reader.array((2, len(codes)), np.uint16)
+        units, energies = reader.array(grid, np.int32), reader.array(grid, np.float32)
+        halves, steps = reader.array(grid[:1], np.uint16), reader.array(grid, np.uint8)
+
+        fold = kernels.nvfp4_fold
+        fold.unpack(codes, pairs, squares)
+        fold.weigh(scales, squares.view(np.uint64), units.ravel(), energies.ravel())
+        loss = Loss(*fold.choose(units, energies, abs(unit), halves, steps))
+        if halves.max() >= INFINITY_BITS["F16"]:
+            raise OutOfRangeError
+        if scale < 0:
+            halves |= 0x8000
+        fold.pack(pairs.view(np.uint64), halves, steps.ravel(), out.ravel())
+        return loss

@@ -1,0 +1,49 @@
+"""Test data: the bundled fixtures, the larger corpus if there is one, and public models if downloads are allowed."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+BUNDLED = ROOT / "tests/fixtures"
+CORPUS = Path(os.environ["GGUF_TOOLS_CORPUS"]) if os.environ.get("GGUF_TOOLS_CORPUS") else None
+
+_places = [BUNDLED, *([CORPUS / "checkpoints"] if CORPUS else [])]
+FIXTURES = {path.parent.name: path.parent for place in _places for path in sorted(place.glob("*/reference.npz"))}
+
+LLAMA = FIXTURES["llama-modelopt-nvfp4"]
+QWEN2 = FIXTURES["qwen2-modelopt-nvfp4"]
+MIXTRAL = FIXTURES["mixtral-modelopt-nvfp4"]
+QWEN3_FP8 = FIXTURES["qwen3-hf-fp8-block"]
+
+
+def corpus():
+    if CORPUS is None:
+        pytest.skip("GGUF_TOOLS_CORPUS is not set")
+    return CORPUS
+
+
+def fixture(name):
+    return FIXTURES.get(name) or corpus() / "checkpoints" / name
+
+
+def writable_copy(source, parent, name="model"):
+    folder = parent / name
+    folder.mkdir()
+    for path in source.iterdir():
+        shutil.copyfile(path, folder / path.name)
+    return folder
+
+
+def need_downloads():
+    if not os.environ.get("GGUF_TOOLS_DOWNLOADS"):
+        pytest.skip("GGUF_TOOLS_DOWNLOADS is not set")
+
+
+def download(repo, patterns=("*.json", "*.txt", "*.jinja", "README.md", "model*.safetensors")):
+    need_downloads()
+    from huggingface_hub import snapshot_download
+
+    return Path(snapshot_download(repo, allow_patterns=list(patterns), ignore_patterns=["*/*"]))
