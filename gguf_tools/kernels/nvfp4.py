@@ -22,7 +22,7 @@ def e2m1_value(code: Any) -> Any:
 
 
 @inlined
-def _spread(nibbles: Any) -> Any:
+def spread(nibbles: Any) -> Any:
     """Moves eight nibbles into the low halves of eight bytes."""
     nibbles = (nibbles | (nibbles << uint64(16))) & uint64(0x0000FFFF0000FFFF)
     nibbles = (nibbles | (nibbles << uint64(8))) & uint64(0x00FF00FF00FF00FF)
@@ -34,7 +34,7 @@ def repack(words: Array, scale_words: Array, out: Array) -> None:
     """To ggml's blocks, from 64-bit words of 16 codes (overwritten) and 32-bit words of 4 scales."""
     for i in range(words.size):
         # ggml pairs code j with code j + 8.
-        words[i] = _spread(words[i] & uint64(0xFFFFFFFF)) | (_spread(words[i] >> uint64(32)) << uint64(4))
+        words[i] = spread(words[i] & uint64(0xFFFFFFFF)) | (spread(words[i] >> uint64(32)) << uint64(4))
     for block in range(scale_words.size):
         store_word(out, 36 * block, scale_words[block])  # the codes overwrite its upper half
         for k in range(4):

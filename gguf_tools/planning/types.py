@@ -14,7 +14,7 @@ from gguf_tools.weights import Weight
 # llama.cpp computes with these in F32: norms, routers, convolutions and position tables.
 ALWAYS_F32 = re.compile(r"(_norm|ffn_gate_inp(_shexp)?|ssm_conv1d\w*|position_embd|token_types)\.weight$")
 
-FILE_TYPES = {kind.name.partition("_")[2]: kind.value for kind in gguf.LlamaFileType} | {"F8_E4M3": 42}
+FILE_TYPES = {kind.name.partition("_")[2]: kind.value for kind in gguf.LlamaFileType} | {"F8_E4M3": 42, "MXFP4": 38}
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,20 @@ from gguf_tools.storage import Folder, Settings
 
 CONVERT_THE_ORIGINAL = "Convert the model's BF16, FP8 or NVFP4 release instead."
 
-METHODS = {"", "modelopt", "modelopt_fp4", "modelopt_mixed", "compressed-tensors", "fp8", "fbgemm_fp8"}
+METHODS = {
+    "",
+    "modelopt",
+    "modelopt_fp4",
+    "modelopt_mixed",
+    "compressed-tensors",
+    "fp8",
+    "fbgemm_fp8",
+    "mxfp4",
+    "mxfp8",
+}
 FOREIGN_METHODS = {
     "awq": ("AWQ (int4)", CONVERT_THE_ORIGINAL),
     "gptq": ("GPTQ (int4)", CONVERT_THE_ORIGINAL),
-    "mxfp4": ("MXFP4", CONVERT_THE_ORIGINAL),
     "bitsandbytes": ("bitsandbytes", "Load it in transformers, call dequantize(), save it, and convert that."),
     "mlx": ("MLX", "Run `mlx_lm.convert --dequantize` on it, and convert the result."),
     "exl2": ("EXL2", CONVERT_THE_ORIGINAL),

@@ -28,8 +28,6 @@ def read(parts: Parts) -> Weight:
         return _halves(parts, codes, scales)
 
     grid, (height, width) = _layout(parts, codes, scales)
-    if (height, width) == (1, MX_BLOCK) and scales.dtype in EXPONENTS:
-        raise parts.unsupported("is MXFP8")
     if "gate_up_proj" in scales.name and not parts.name.endswith("gate_up_proj") and rows % height:
         raise parts.unsupported("shares its last block of scales with the other half of a fused gate_up_proj")
     grain = "channel" if (height, width) in ((1, columns), (rows, 1)) else "block"

@@ -26,14 +26,7 @@ def read(parts: Parts) -> Weight:
     global_role, divides = PRODUCERS[role]
     codes, scales = parts.take(role), parts.take("weight_scale")
     global_scale = parts.global_scale(parts.take(global_role), divides=divides)
-    if len(codes.shape) != 2 or len(scales.shape) != 2:
-        raise parts.damaged(f"has NVFP4 codes that are {codes} and scales that are {scales}")
-
-    # Llama 4's and gpt-oss's experts are stored input-major, and their blocks still run along the inputs.
-    sideways = codes.shape == (scales.shape[0] * BYTES_PER_SCALE, scales.shape[1])
-    if not sideways and codes.shape != (scales.shape[0], scales.shape[1] * BYTES_PER_SCALE):
-        raise parts.unsupported(f"is NVFP4 with codes {codes} and scales {scales}, so not in blocks of {SUB_BLOCK}")
-    rows, row_bytes = codes.shape[::-1] if sideways else codes.shape
+    shape, sideways = parts.four_bit_layout("NVFP4", codes, scales, SUB_BLOCK)
     planes = StoredPlane(codes, sideways), StoredPlane(scales, sideways)
-    weight = parts.weight((rows, 2 * row_bytes), ENCODING, planes, global_scale)
+    weight = parts.weight(shape, ENCODING, planes, global_scale)
     return weight.transpose() if sideways else weight

@@ -25,8 +25,12 @@ class Parts:
     scalars: Scalars
     declared: Declared
 
-    def dtype(self, role: str) -> str | None:
-        return self.tensors[role].dtype if role in self.tensors else None
+    def dtype(self, *roles: str) -> str | None:
+        """Of the first of a role's spellings that is stored."""
+        for role in roles:
+            if role in self.tensors:
+                return self.tensors[role].dtype
+        return None
 
     def take(self, *roles: str) -> StoredTensor:
         """The first of a role's spellings that is stored."""
@@ -46,6 +50,19 @@ class Parts:
         if not 0 <= value < LARGEST_FLOAT32 or (divides and value < 1e-38):
             raise self.damaged(f"has a global scale of {value}")
         return 1 / value if divides else value
+
+    def four_bit_layout(
+        self, scheme: str, codes: StoredTensor, scales: StoredTensor, block: int
+    ) -> tuple[tuple[int, int], bool]:
+        """The matrix's shape, and whether it is stored input-major, as Llama 4's and gpt-oss's experts are."""
+        if len(codes.shape) != 2 or len(scales.shape) != 2:
+            raise self.damaged(f"has {scheme} codes that are {codes} and scales that are {scales}")
+        down, across = scales.shape
+        if codes.shape == (down, across * block // 2):
+            return (down, across * block), False
+        if codes.shape == (down * block // 2, across):  # the blocks still run along the inputs
+            return (across, down * block), True
+        raise self.unsupported(f"is {scheme} with codes {codes} and scales {scales}, so not in blocks of {block}")
 
     def weight(
         self,

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from gguf_tools import limits
 from gguf_tools.errors import ConversionError
-from gguf_tools.schemes import fp8, nvfp4, unquantized
+from gguf_tools.schemes import fp8, mxfp4, nvfp4, unquantized
 from gguf_tools.schemes.declared import Declared
 from gguf_tools.schemes.grouping import Groups, group
 from gguf_tools.schemes.parts import Parts, Scalars
@@ -12,7 +12,7 @@ from gguf_tools.storage import FLOATS, Reader, StoredTensor
 from gguf_tools.storage.tensor import as_float32, load_together
 from gguf_tools.weights import Inventory, Weight, stack
 
-SCHEMES = (unquantized, nvfp4, fp8)
+SCHEMES = (unquantized, nvfp4, fp8, mxfp4)
 CODES = ("weight", "weight_packed", "qweight")
 
 
@@ -36,7 +36,7 @@ def _weight(parts: Parts) -> Weight:
         raise parts.damaged("is empty, or has an empty scale")
     if len(codes.shape) > 2 and codes.shape[0] > limits.EXPERTS and codes.dtype not in FLOATS:
         raise parts.damaged(f"is a stack of over {limits.EXPERTS} matrices")
-    if len(codes.shape) == 3 and codes.dtype not in FLOATS:
+    if len(codes.shape) > 2 and codes.dtype not in FLOATS:
         return stack(map(_matrix, parts.split_stack(codes.shape[0])))
     return _matrix(parts)
 
@@ -57,8 +57,6 @@ def _unknown_scheme(parts: Parts) -> ConversionError:
         return parts.unsupported("is AWQ or GPTQ (int4)")
     if codes == "U32":
         return parts.unsupported("is quantized by MLX")
-    if codes == "U8" and (parts.dtype("weight_scale") or parts.dtype("scales")) in fp8.EXPONENTS:
-        return parts.unsupported("is MXFP4")
     if codes in ("I32", "I8", "U8") and len(parts.tensors) > 1:
         return parts.unsupported("is int4 or int8 (W4A16, W8A8 or AWQ)")
     return parts.unsupported(f"is stored as {', '.join(f'{role} {tensor}' for role, tensor in parts.tensors.items())}")
