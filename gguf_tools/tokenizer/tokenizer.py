@@ -11,7 +11,7 @@ from gguf_tools import limits
 from gguf_tools.errors import SourceError, some_of
 from gguf_tools.gguf_file import Metadata, pack
 from gguf_tools.storage import Folder, Settings
-from gguf_tools.tokenizer import sentencepiece_model, tokenizer_json, vocab_and_merges
+from gguf_tools.tokenizer import gemma4, sentencepiece_model, stripping, tokenizer_json, vocab_and_merges
 from gguf_tools.tokenizer.chat_templates import read_chat_templates
 from gguf_tools.tokenizer.merges import NEVER_MERGED
 from gguf_tools.tokenizer.specials import KEYS, Specials
@@ -25,6 +25,11 @@ FORMATS = (tokenizer_json, sentencepiece_model, vocab_and_merges)
 class Tokenizer:
     metadata: Metadata
     warnings: list[str]
+    strips_like_phi3: bool
+
+    def fit_name(self, name: str) -> str:
+        """The `general.name` for a model of this name. llama.cpp takes a tokenizer setting from it."""
+        return stripping.fit_name(name, self.strips_like_phi3)
 
 
 def read_tokenizer(folder: Folder, config: Settings, architecture: str, size: int, pre: str | None = None) -> Tokenizer:
@@ -43,12 +48,15 @@ def read_tokenizer(folder: Folder, config: Settings, architecture: str, size: in
         vocabulary.add(_named_tokens(vocabulary, settings), replace=True)
     if stored is sentencepiece_model and "add_prefix_space" in settings:
         vocabulary.add_space_prefix = settings.flag("add_prefix_space")
+    if architecture == "gemma4":
+        gemma4.adapt(vocabulary)
+    strips = stripping.is_like_phi3(vocabulary, size)
 
     configs = [folder.read_settings("generation_config.json"), config, config.section("text_config")]
     specials = Specials(vocabulary, size, settings, configs).metadata()
     metadata = _vocabulary_keys(vocabulary, size) | specials | read_chat_templates(folder, settings)
     metadata["tokenizer.ggml.clean_spaces"] = settings.flag("clean_up_tokenization_spaces", False)
-    return Tokenizer(metadata, vocabulary.warnings)
+    return Tokenizer(metadata, vocabulary.warnings, strips)
 
 
 def _added_tokens(folder: Folder, settings: Settings) -> Iterator[AddedToken]:

@@ -15,11 +15,13 @@ class AddedToken(NamedTuple):
     id: int
     text: str
     special: bool
+    lstrip: bool = False  # it swallows the whitespace before it
+    rstrip: bool = False
 
     @classmethod
     def read(cls, token: Settings, number: int | None = None) -> "AddedToken":
         number = token.integer("id", least=0, most=limits.VOCABULARY) if number is None else number
-        return cls(number, token.text("content"), token.flag("special", False))
+        return cls(number, token.text("content"), *(token.flag(key, False) for key in ("special", "lstrip", "rstrip")))
 
 
 @dataclass
@@ -34,11 +36,13 @@ class Vocabulary:
     add_space_prefix: bool | None = None
     unknown: str | None = None
     frame: tuple[list[int], list[int]] | None = None  # the ids put before and after a text, if the file says
+    added: dict[str, AddedToken] = field(default_factory=dict)  # by text
     warnings: list[str] = field(default_factory=list)
 
     def add(self, added: Iterable[AddedToken], *, replace: bool) -> None:
         """With `replace`, an added token takes an id that is in use, as fine-tunes do with reserved ones."""
-        for number, text, special in added:
+        for token in added:
+            number, text, special, *_ = token
             self.tokens += [None] * (number + 1 - len(self.tokens))
             if not text or (self.tokens[number] is not None and not replace):
                 continue
@@ -46,6 +50,7 @@ class Vocabulary:
             if not special and self.model != "gpt2" and self.tokens[number] == text and "▁" in text:
                 continue
             self.tokens[number] = text
+            self.added.setdefault(text, token)
             if self.types.get(number) != TokenType.UNKNOWN:
                 self.types[number] = TokenType.CONTROL if special else TokenType.USER_DEFINED
 
