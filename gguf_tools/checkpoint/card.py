@@ -28,6 +28,10 @@ class Card:
     facts: gguf.Metadata
 
     @property
+    def name(self) -> str:
+        return self.facts.name or "model"
+
+    @property
     def metadata(self) -> Metadata:
         writer = gguf.GGUFWriter(None, "")
         self.facts.set_gguf_meta_model(writer)
