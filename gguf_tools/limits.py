@@ -1,6 +1,7 @@
 """What a source may ask of us. Each limit is far above any real model, or is llama.cpp's own."""
 
-HEADER_BYTES = 100 << 20  # of one safetensors file; the format's own limit
+HEADER_BYTES = 100 << 20  # of one safetensors or GGUF file
+GGUF_KEYS = 100_000
 TENSORS = 1_000_000
 SHARDS = 10_000
 TEXT_BYTES = 128 << 20  # of a tokenizer or an index

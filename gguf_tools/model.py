@@ -17,5 +17,6 @@ class Model:
         None  # the program that loads it, if not llama.cpp; it gets ordinary types and no side tensors
     )
     allowed_types: dict[str, tuple[TensorType, ...]] = field(default_factory=dict)  # by slot; the last is the fallback
+    from_gguf: bool = False  # then a tensor keeps its type and bytes, unless its scale or the options say otherwise
     dropped: dict[str, list[str]] = field(default_factory=dict)  # names by reason
     warnings: list[str] = field(default_factory=list)

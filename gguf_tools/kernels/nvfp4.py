@@ -41,6 +41,25 @@ def repack(words: Array, scale_words: Array, out: Array) -> None:
             store_word(out, 36 * block + 4 + 8 * k, words[4 * block + k])
 
 
+@inlined
+def _gather(spread: Any) -> Any:
+    """Undoes `_spread`."""
+    spread &= uint64(0x0F0F0F0F0F0F0F0F)
+    spread = (spread | (spread >> uint64(4))) & uint64(0x00FF00FF00FF00FF)
+    spread = (spread | (spread >> uint64(8))) & uint64(0x0000FFFF0000FFFF)
+    return (spread | (spread >> uint64(16))) & uint64(0xFFFFFFFF)
+
+
+@kernel
+def unrepack(blocks: Array, words: Array, scale_words: Array) -> None:
+    """Undoes `repack`, from blocks of nine 32-bit words."""
+    for block in range(scale_words.size):
+        scale_words[block] = blocks[block, 0]
+        for k in range(4):
+            paired = uint64(blocks[block, 1 + 2 * k]) | (uint64(blocks[block, 2 + 2 * k]) << uint64(32))
+            words[block, k] = _gather(paired) | (_gather(paired >> uint64(4)) << uint64(32))
+
+
 @kernel
 def decode(codes: Array, scales: Array, scale: float32, out: Array) -> None:
     for i in range(codes.size):

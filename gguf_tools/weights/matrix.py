@@ -99,6 +99,12 @@ class Matrix(NamedTuple):
             raise self.damaged(str(error)) from None
         return band
 
+    def decode(self, band: Band, scale: float, out: Array) -> None:
+        try:
+            self.encoding.decode(band, scale, out)
+        except BadValuesError as error:
+            raise self.damaged(str(error)) from None
+
     def read_column_scales(self, reader: Reader) -> Array | None:
         if self.column_scales is None:
             return None

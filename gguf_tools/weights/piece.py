@@ -99,7 +99,7 @@ class Piece(NamedTuple):
         selected = None if _is_all(columns, width) else as_array(columns)
         for top in range(0, len(rows), step):
             values = decoded[: len(rows) - top]
-            matrix.encoding.decode(tuple([part[top : top + step] for part in band]), scale, values)
+            matrix.decode(tuple([part[top : top + step] for part in band]), scale, values)
             if column_scales is not None:
                 values *= column_scales
             yield values if selected is None else values.take(selected, axis=1)

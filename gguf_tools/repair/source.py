@@ -1,0 +1,82 @@
+"""Gives each side tensor back to its weight, so that the plan decides the scale's fate anew."""
+
+from math import prod
+
+import numpy as np
+
+from gguf_tools import ggml, limits
+from gguf_tools.errors import SourceError
+from gguf_tools.gguf_file import Header, Metadata, PlacedTensor
+from gguf_tools.model import Model
+from gguf_tools.storage import Reader
+from gguf_tools.storage.tensor import as_float32
+from gguf_tools.weights import Encoding, Matrix, Piece, StoredPlane, Weight
+from gguf_tools.weights.floats import Fp8, Plain
+from gguf_tools.weights.ggml_blocks import Blocks, Nvfp4Blocks
+
+# A side tensor's suffix, and the field of a matrix that it fills.
+SIDES = {"scale": "global_scale", "input_scale": "input_scale", "k_scale": "cache_scale", "v_scale": "cache_scale"}
+# Parameters of the model that live in a scale's slot. Every build applies them, with whatever was multiplied in.
+OWN_SCALES = {"gemma4": ("ffn_gate_inp.scale", "ffn_down_exps.scale")}
+
+ENCODINGS: dict[ggml.TensorType, Encoding] = {
+    **{kind: Plain(kind.name) for kind in (ggml.F32, ggml.F16, ggml.BF16)},
+    ggml.F8_E4M3: Fp8(),
+    ggml.NVFP4: Nvfp4Blocks(),
+}
+
+
+def read_gguf_model(header: Header) -> Model:
+    architecture = header.architecture
+    sides: dict[str, dict[str, list[float]]] = {}
+    tensors = []
+    with Reader() as reader:
+        for name, tensor in header.tensors.items():
+            stem, _, suffix = name.rpartition(".")
+            weight = header.tensors.get(f"{stem}.weight") if suffix in SIDES else None
+            if weight and _is_beside(tensor, weight) and not name.endswith(OWN_SCALES.get(architecture, ())):
+                sides.setdefault(weight.name, {})[SIDES[suffix]] = _read_scales(tensor, _matrices(weight), reader)
+            else:
+                tensors.append(tensor)
+
+    slots = {tensor.name: _weight(tensor, sides.get(tensor.name, {})) for tensor in tensors}
+    # The output has the usual alignment.
+    metadata: Metadata = {key: value for key, value in header.metadata.items() if key != "general.alignment"}
+    embedding = slots.get("token_embd.weight")
+    return Model(architecture, metadata, slots, embedding.shape[0] if embedding else 0, from_gguf=True)
+
+
+def _matrices(tensor: PlacedTensor) -> int:
+    return tensor.shape[0] if len(tensor.shape) == 3 and tensor.shape[0] <= limits.EXPERTS else 1
+
+
+def _is_beside(side: PlacedTensor, weight: PlacedTensor) -> bool:
+    return (
+        len(weight.shape) > 1
+        and isinstance(ENCODINGS.get(side.type), Plain)
+        and side.stored.size in (1, _matrices(weight))
+    )
+
+
+def _read_scales(side: PlacedTensor, count: int, reader: Reader) -> list[float]:
+    scales = as_float32(side.stored.load(reader), side.type.name).ravel()
+    if not side.name.endswith(".input_scale") and not (np.isfinite(scales).all() and scales.min() >= 0):
+        raise SourceError(
+            f"{side.name}: is NaN, infinite or negative. The file is damaged: convert its checkpoint again."
+        )
+    return [float(scale) for scale in np.broadcast_to(np.where(np.isfinite(scales), scales, 0), count)]
+
+
+def _weight(tensor: PlacedTensor, sides: dict[str, list[float]]) -> Weight:
+    stored, encoding = tensor.stored, ENCODINGS.get(tensor.type) or Blocks(tensor.type)
+    width = 1 if len(tensor.shape) == 1 and isinstance(encoding, Plain) else tensor.shape[-1]
+    count = _matrices(tensor) if sides else 1
+    rows = prod(tensor.shape) // width // count
+    stored = stored.reshape(count, rows, stored.size // count // rows)
+
+    def piece(index: int) -> Piece:
+        scales = {field: values[index] for field, values in sides.items()}
+        matrix = Matrix(tensor.name, (rows, width), encoding, (StoredPlane(stored.at(index)),))
+        return Piece.whole(matrix._replace(**scales))  # type: ignore[arg-type]
+
+    return Weight(tensor.shape, tuple(map(piece, range(count))))
