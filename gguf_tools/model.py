@@ -1,10 +1,22 @@
 """A model in llama.cpp's terms, before any type is chosen."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 
 from gguf_tools.ggml import TensorType
 from gguf_tools.gguf_file import Metadata
 from gguf_tools.weights import Weight
+
+
+@dataclass(frozen=True)
+class Fallback:
+    """How a model is laid out for the builds that lack a feature."""
+
+    feature: str  # as planning/builds.py names it
+    removed: frozenset[str]  # slots and metadata keys
+    slots: dict[str, Weight] = field(default_factory=dict)
+    metadata: Metadata = field(default_factory=dict)
+    dropped: dict[str, list[str]] = field(default_factory=dict)
 
 
 @dataclass
@@ -20,3 +32,16 @@ class Model:
     from_gguf: bool = False  # then a tensor keeps its type and bytes, unless its scale or the options say otherwise
     dropped: dict[str, list[str]] = field(default_factory=dict)  # names by reason
     warnings: list[str] = field(default_factory=list)
+    fallbacks: list[Fallback] = field(default_factory=list)
+
+    def falling_back(self, is_needed: Callable[[Fallback], bool]) -> "Model":
+        """With the needed fallbacks applied. The others stay on offer."""
+        model = replace(self, fallbacks=[fallback for fallback in self.fallbacks if not is_needed(fallback)])
+        for fallback in filter(is_needed, self.fallbacks):
+            gone = fallback.removed
+            model.slots = {name: weight for name, weight in model.slots.items() if name not in gone} | fallback.slots
+            model.metadata = {
+                key: value for key, value in model.metadata.items() if key not in gone
+            } | fallback.metadata
+            model.dropped = model.dropped | fallback.dropped
+        return model
