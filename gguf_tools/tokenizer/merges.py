@@ -1,7 +1,7 @@
 """BPE merges, as `left right` strings in order of rank."""
 
 from collections.abc import Iterable, Sequence
-from itertools import pairwise
+from itertools import pairwise, repeat
 from typing import Any
 
 from gguf_tools.errors import SourceError
@@ -10,21 +10,24 @@ NEVER_MERGED = -1e9
 
 
 def read_merges(stored: Any, file: str) -> list[str]:
-    """From strings or pairs, in place: a large vocabulary has half a million."""
+    """From strings or pairs."""
     if not isinstance(stored, list):
         raise SourceError(f"{file}: has no list of merges. Download it again.")
-    for rank, merge in enumerate(stored):
-        if type(merge) is list and len(merge) == 2 and type(merge[0]) is type(merge[1]) is str:
-            merge = stored[rank] = f"{merge[0]} {merge[1]}"
-        if type(merge) is not str or merge.count(" ") != 1:
-            raise SourceError(f"{file}: its merge number {rank} is not two tokens without spaces. Download it again.")
-    return stored
+    try:
+        merges = [" ".join(merge) if type(merge) is list else merge for merge in stored]
+        if set(map(str.count, merges, repeat(" "))) <= {1}:
+            return merges
+    except TypeError:
+        pass
+    raise SourceError(f"{file}: has a merge that is not two tokens without spaces. Download it again.")
 
 
 def scores_from_merges(tokens: Sequence[str | None], merges: Sequence[str]) -> list[float]:
     """Scores under which SentencePiece's algorithm, which joins the best-scoring pair first, follows the merges."""
-    ranks = {merges[rank].replace(" ", ""): -rank for rank in reversed(range(len(merges)))}
-    return [float(ranks.get(token or "", NEVER_MERGED)) for token in tokens]
+    scores = dict.fromkeys(tokens, NEVER_MERGED)
+    for rank in reversed(range(len(merges))):
+        scores[merges[rank].replace(" ", "")] = -rank
+    return [scores[token] for token in tokens]
 
 
 def out_of_reach(tokens: Iterable[str], merges: Sequence[str]) -> list[str]:

@@ -1,4 +1,4 @@
-"""tokenizer.model, SentencePiece's own file."""
+"""tokenizer.model, SentencePiece's own file. Meta gives the same name to a tiktoken file."""
 
 from gguf import TokenType
 
@@ -6,6 +6,7 @@ from gguf_tools import limits
 from gguf_tools.errors import SourceError, UnsupportedError
 from gguf_tools.storage import Folder
 from gguf_tools.storage.text import check_is_content
+from gguf_tools.tokenizer import tiktoken_model
 from gguf_tools.tokenizer.splitting import WAY_OUT
 from gguf_tools.tokenizer.vocabulary import Vocabulary
 
@@ -18,6 +19,8 @@ def read(folder: Folder, pre: str | None) -> Vocabulary:
 
     data = folder.read_bytes(FILE)
     check_is_content(data, FILE)
+    if tiktoken_model.FIRST_LINE.match(data):
+        return tiktoken_model.read(folder, pre, FILE)
     model = sentencepiece_model_pb2.ModelProto()
     try:
         model.ParseFromString(bytes(data))
@@ -45,7 +48,10 @@ def read(folder: Folder, pre: str | None) -> Vocabulary:
         if kind == TokenType.USER_DEFINED:
             tokens[number] = pieces[number].piece.replace("▁", " ")
     scores = [piece.score for piece in pieces]
-    unknown = next((tokens[number] for number, kind in types.items() if kind == TokenType.UNKNOWN), None)
+    spec = model.trainer_spec
+    ids = {"unk": spec.unk_id, "bos": spec.bos_id, "eos": spec.eos_id, "pad": spec.pad_id}
+    roles = {role: pieces[number].piece for role, number in ids.items() if 0 <= number < len(pieces)}
+    # The file does not say whether BOS is added, and transformers then adds it.
     return Vocabulary(
-        FILE, "llama", pre or "default", tokens, types, None, scores, normalizer.add_dummy_prefix, unknown
+        FILE, "llama", pre or "default", tokens, types, None, scores, normalizer.add_dummy_prefix, roles, adds_bos=True
     )

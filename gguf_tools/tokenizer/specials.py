@@ -10,10 +10,12 @@ KEYS = {"bos": "bos", "eos": "eos", "unk": "unknown", "pad": "padding", "sep": "
 # Every supported build stops at these, whatever the keys say.
 KNOWN_STOPS = {
     *("<|eot_id|>", "<|eom_id|>", "<|im_end|>", "<|endoftext|>", "<|end_of_text|>", "<|return|>", "<|call|>"),
-    *("<end_of_turn>", "<eos>", "<turn|>", "<|tool_response>", "[EOS]", "[EOT]"),
+    *("<end_of_turn>", "<eos>", "<turn|>", "<|tool_response>", "[EOS]", "[EOT]", "<|end|>", "</s>"),
 }
-# It does at these too, unless the vocabulary also has the second token.
-USUAL_STOPS = {"<|end|>": "<|call|>", "</s>": "<|tool_response>"}
+# But never at these, if the vocabulary also has all the others.
+OVERRULED = {"<|end|>": {"<|return|>", "<|call|>"}, "</s>": {"<|tool_response>"}}
+AS_STOP_WORD = "Give it to your runtime as a stop word."
+MOST_STOPS = 256
 
 
 class Specials:
@@ -24,9 +26,11 @@ class Specials:
     def metadata(self) -> Metadata:
         ids = {role: number for role in KEYS if (number := self._find(role)) is not None}
         flags = self._read_frame(ids)
-        stops = list(dict.fromkeys(number for config in self.configs for number in _ids(config, "eos_token_id")))
-        for number in [*stops, *(ids[role] for role in ("bos", "eos") if role in ids)]:
-            self._check_in_table(number)
+        stops = self._find_stops()
+        for role in ("bos", "eos"):
+            if role in ids and (role == "eos" or flags["tokenizer.ggml.add_bos_token"]):
+                self._check_in_table(ids[role])
+        ids = {role: number for role, number in ids.items() if number < self.size}
 
         if "eos" not in ids:
             self.vocabulary.warnings.append(
@@ -34,23 +38,30 @@ class Specials:
             )
         elif self.vocabulary.model == "gpt2":
             ids.setdefault("bos", ids["eos"])  # or llama.cpp would take token 11
-        keys = {KEYS[role]: number for role, number in ids.items() if number < self.size}
-        keys |= self._place_stops([number for number in stops if number != ids.get("eos")])
+        keys = {KEYS[role]: number for role, number in ids.items()}
+        keys |= self._place_stops(stops, ids.get("eos"))
         return {f"tokenizer.ggml.{key}_token_id": number for key, number in keys.items()} | flags
 
     def _find(self, role: str) -> int | None:
-        key = f"{role}_token"
-        named = self.settings.values.get(key) or (self.vocabulary.unknown if role == "unk" else None)
-        text = named.get("content") if isinstance(named, dict) else named
-        if isinstance(text, str) and text in self.vocabulary.tokens:
-            return self.vocabulary.tokens.index(text)
-        return next((number for config in self.configs for number in _ids(config, f"{key}_id")), None)
+        named = self.settings.values.get(f"{role}_token")
+        for text in named.get("content") if isinstance(named, dict) else named, self.vocabulary.roles.get(role):
+            if isinstance(text, str) and text in self.vocabulary.tokens:
+                return self.vocabulary.tokens.index(text)
+        return next((number for config in self.configs for number in _ids(config, f"{role}_token_id")), None)
+
+    def _find_stops(self) -> list[int]:
+        """transformers goes by the first config that has any. In the others, an ordinary token is a stale default."""
+        first, *others = [ids for config in self.configs if (ids := _ids(config, "eos_token_id"))] or [[]]
+        specials = (number for ids in others for number in ids if number in self.vocabulary.types)
+        stops = list(dict.fromkeys([*first, *specials]))
+        if len(stops) > MOST_STOPS:
+            raise self.configs[0].invalid("eos_token_id", f"at most {MOST_STOPS} ids")
+        return stops
 
     def _read_frame(self, ids: dict[str, int]) -> Metadata:
         """Whether llama.cpp adds BOS and EOS to a text. What the tokenizer really adds overrules their names."""
         if self.vocabulary.frame is None:
-            # SentencePiece's own file says nothing, and transformers then adds BOS.
-            usual = {"bos": self.vocabulary.file == "tokenizer.model", "eos": False}
+            usual = {"bos": self.vocabulary.adds_bos, "eos": False}
             adds = {role: self.settings.flag(f"add_{role}_token", usual[role]) and role in ids for role in usual}
         else:
             adds = {}
@@ -64,24 +75,32 @@ class Specials:
                     self.vocabulary.warnings.append(
                         f"The tokenizer adds the ids {added} to every text; llama.cpp will not."
                     )
+        if self.vocabulary.model == "gemma4" and not adds["bos"]:
+            self.vocabulary.warnings.append("llama.cpp begins every Gemma 4 text with BOS; this tokenizer does not.")
         return {f"tokenizer.ggml.add_{role}_token": value for role, value in adds.items()}
 
-    def _place_stops(self, stops: list[int]) -> dict[str, int]:
+    def _place_stops(self, stops: list[int], eos: int | None) -> dict[str, int]:
         """Besides EOS, GGUF has two keys for tokens that stop generation."""
-        unknown = [number for number in stops if not self._stops_by_itself(number)]
-        for number in unknown[2:]:
-            self.vocabulary.warnings.append(
-                f"Generation will not stop at {self._describe(number)}: GGUF has room for three end tokens. "
-                "Give it to your runtime as a stop word."
-            )
-        return dict(zip(("eot", "eom"), unknown, strict=False))
+        keys: dict[str, int] = {}
+        free = ["eot", "eom"]
+        for number in stops:
+            text = self._text(number)
+            if text:
+                self._check_in_table(number)
+            if number >= self.size:
+                self._warn_of_stop(number, "the model has no such token.")
+            elif text in OVERRULED and OVERRULED[text].issubset(self.vocabulary.tokens):
+                self._warn_of_stop(number, f"llama.cpp never does in a vocabulary like this one. {AS_STOP_WORD}")
+            elif number == eos or text in KNOWN_STOPS:
+                continue
+            elif free:
+                keys[free.pop(0)] = number
+            else:
+                self._warn_of_stop(number, f"GGUF has room for three end tokens. {AS_STOP_WORD}")
+        return keys
 
-    def _stops_by_itself(self, number: int) -> bool:
-        tokens = self.vocabulary.tokens
-        text = tokens[number] if number < len(tokens) else None
-        if text in USUAL_STOPS:
-            return USUAL_STOPS[text] not in tokens
-        return text in KNOWN_STOPS
+    def _warn_of_stop(self, number: int, why: str) -> None:
+        self.vocabulary.warnings.append(f"Generation will not stop at {self._describe(number)}: {why}")
 
     def _check_in_table(self, number: int) -> None:
         if number >= self.size:
@@ -90,13 +109,11 @@ class Specials:
                 f"{self.size:,} rows. Resize it, or pass --tokenizer DIR with the one that the model learned."
             )
 
+    def _text(self, number: int) -> str | None:
+        return self.vocabulary.tokens[number] if number < len(self.vocabulary.tokens) else None
+
     def _describe(self, number: int) -> str:
-        tokens = self.vocabulary.tokens
-        return (
-            f"the token {tokens[number]} (id {number})"
-            if number < len(tokens) and tokens[number]
-            else f"the id {number}"
-        )
+        return f"the token {text} (id {number})" if (text := self._text(number)) else f"the id {number}"
 
 
 def _ids(config: Settings, key: str) -> list[int]:

@@ -1,8 +1,9 @@
 """Names the rule by which a byte-level tokenizer splits text, from the structure of its pipeline."""
 
+import difflib
 from typing import NamedTuple
 
-from gguf_tools.errors import UnsupportedError
+from gguf_tools.errors import OptionError, UnsupportedError
 from gguf_tools.storage import Settings
 
 WAY_OUT = "If one of llama.cpp's rules is close enough, pass --pre-tokenizer NAME."
@@ -23,12 +24,24 @@ O200K = (
     rf"|\p{{N}}{{1,3}}|{_SYMBOLS}[\r\n/]*|{_SPACES}"
 )
 TEKKEN = rf"{_LEAD}{_UPPER}*{_LOWER}+|{_LEAD}{_UPPER}+{_LOWER}*|\p{{N}}|{_SYMBOLS}[\r\n/]*|{_SPACES}"
+_NOT_HAN = r"&&[^\p{Han}]]"
+KIMI = r"[\p{Han}]+|" + O200K.replace(r"\p{M}]", r"\p{M}" + _NOT_HAN).replace(r"[\r\n/]", r"[\r\n]")
+SEED_CODER = rf"{_CONTRACTION}|{_LEAD}\p{{L}}+|\p{{N}}| ?[^\s\p{{L}}\p{{N}}\r\n]+|{_SPACES}"
+DEEPSEEK_CODER = (r"[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", "[一-龥ࠀ-一가-\ud7ff]+", DIGIT)
 DEEPSEEK3 = (
     r"\p{N}{1,3}",
     "[一-龥぀-ゟ゠-ヿ]+",
     r"""[!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+| ?[\p{P}\p{S}]+[\r\n]*|"""
     + _SPACES,
 )
+
+# Other ways to write the same thing.
+SPELLINGS = {
+    "\r": r"\r",
+    "\n": r"\n",
+    r"\p{N}{1}": DIGIT,
+    "(?:'[sS]|'[tT]|'[rR][eE]|'[vV][eE]|'[mM]|'[lL][lL]|'[dD])": _CONTRACTION,
+}
 
 
 class Rule(NamedTuple):
@@ -46,9 +59,32 @@ RULES = (
     Rule("gpt-4o", (O200K,)),
     Rule("tekken", (TEKKEN,), ignores_merges=True),
     Rule("deepseek-v3", DEEPSEEK3),
+    Rule("deepseek-coder", DEEPSEEK_CODER),
+    Rule("kimi-k2", (KIMI,)),
+    Rule("seed-coder", (SEED_CODER,)),
     Rule("smollm", (DIGIT, GPT2)),
     Rule("gpt-2", (GPT2,)),
 )
+
+# The names that every supported build loads.
+NAMES = """
+    a.x-4.0 afmoe bailingmoe bailingmoe2 bloom chameleon chatglm-bpe codeshell command-r dbrx deepseek-coder
+    deepseek-llm deepseek-r1-qwen deepseek-v3 default exaone exaone-moe exaone4 f2llmv2 falcon falcon-h1 falcon3
+    gigachat glm4 gpt-2 gpt-4o gpt3-finnish granite-docling grok-2 hunyuan hunyuan-dense jais jais-2 jina-de jina-es
+    jina-v1-en jina-v2-code jina-v2-de jina-v2-es jina-v5-nano joyai-llm kanana2 kimi-k2 kormo lfm2 llada-moe
+    llama-bpe llama-v3 llama3 llama4 megrez mellum midm-2.0 minerva-7b minimax-m2 modern-bert mpt olmo phi-2 pixtral
+    poro-chat qwen2 qwen35 refact roberta-bpe seed-coder smaug-bpe smollm solar-open stablelm2 starcoder superbpe
+    tekken tiny_aya trillion viking youtu
+""".split()  # noqa: SIM905
+
+
+def check_rule_name(name: str) -> None:
+    if name not in NAMES:
+        nearest = difflib.get_close_matches(name[:100], NAMES, 1, 0)[0]
+        raise OptionError(
+            f"--pre-tokenizer: {name} is not a name that every supported llama.cpp build loads. "
+            f"The nearest is {nearest}; there are {', '.join(NAMES)}."
+        )
 
 
 def steps_of(stage: Settings, key: str) -> list[Settings]:
@@ -59,8 +95,8 @@ def steps_of(stage: Settings, key: str) -> list[Settings]:
 
 
 def find_rule(patterns: tuple[str, ...], ignores_merges: bool, file: str) -> Rule:
-    # A line break may be spelled as an escape or as itself.
-    patterns = tuple(pattern.replace("\r", r"\r").replace("\n", r"\n") for pattern in patterns)
+    for other, usual in SPELLINGS.items():
+        patterns = tuple(pattern.replace(other, usual) for pattern in patterns)
     rules = [rule for rule in RULES if rule.patterns == patterns]
     if not rules:
         shown = " then ".join(patterns) or "nothing"

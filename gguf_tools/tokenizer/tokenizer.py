@@ -11,14 +11,24 @@ from gguf_tools import limits
 from gguf_tools.errors import SourceError, some_of
 from gguf_tools.gguf_file import Metadata, pack
 from gguf_tools.storage import Folder, Settings
-from gguf_tools.tokenizer import gemma4, sentencepiece_model, stripping, tokenizer_json, vocab_and_merges
+from gguf_tools.tokenizer import (
+    gemma4,
+    sentencepiece_model,
+    stripping,
+    tekken_json,
+    tiktoken_model,
+    tokenizer_json,
+    vocab_and_merges,
+    whisper,
+)
 from gguf_tools.tokenizer.chat_templates import read_chat_templates
-from gguf_tools.tokenizer.merges import NEVER_MERGED
+from gguf_tools.tokenizer.merges import NEVER_MERGED, scores_from_merges
 from gguf_tools.tokenizer.specials import KEYS, Specials
+from gguf_tools.tokenizer.splitting import check_rule_name
 from gguf_tools.tokenizer.vocabulary import AddedToken, Vocabulary
 
 # A model's files can disagree. transformers goes by the first of these.
-FORMATS = (tokenizer_json, sentencepiece_model, vocab_and_merges)
+FORMATS = (tokenizer_json, tekken_json, sentencepiece_model, tiktoken_model, vocab_and_merges)
 
 
 @dataclass(frozen=True)
@@ -34,29 +44,39 @@ class Tokenizer:
 
 def read_tokenizer(folder: Folder, config: Settings, architecture: str, size: int, pre: str | None = None) -> Tokenizer:
     """`size` is the number of the embedding's rows, and `pre` the user's choice of a splitting rule."""
+    if pre is not None:
+        check_rule_name(pre)
+    named, own = folder.read_settings("special_tokens_map.json"), folder.read_settings("tokenizer_config.json")
+    settings = Settings({**named.values, **{key: own.values[key] for key in own}}, own.file)
+    generation = folder.read_settings("generation_config.json")
+
+    if architecture == "whisper":
+        vocabulary = _read_vocabulary(folder, settings, whisper.PRE)
+        specials = whisper.special_keys(vocabulary, size, generation)
+        return Tokenizer(_vocabulary_keys(vocabulary, size) | specials, vocabulary.warnings, False)
+
+    vocabulary = _read_vocabulary(folder, settings, pre)
+    if architecture == "gemma4":
+        gemma4.adapt(vocabulary)
+    specials = Specials(vocabulary, size, settings, [generation, config, config.section("text_config")]).metadata()
+    metadata = _vocabulary_keys(vocabulary, size) | specials | read_chat_templates(folder, settings)
+    metadata["tokenizer.ggml.clean_spaces"] = settings.flag("clean_up_tokenization_spaces", False)
+    return Tokenizer(metadata, vocabulary.warnings, stripping.is_like_phi3(vocabulary, size))
+
+
+def _read_vocabulary(folder: Folder, settings: Settings, pre: str | None) -> Vocabulary:
     stored = next((stored for stored in FORMATS if stored.FILE in folder), None)
     if stored is None:
         files = ", ".join(stored.FILE for stored in FORMATS)
         raise SourceError(f"{folder.label}: has no tokenizer ({files}). Download it, or pass --tokenizer DIR.")
     vocabulary: Vocabulary = stored.read(folder, pre)
-
-    settings = folder.read_settings("tokenizer_config.json")
-    named = folder.read_settings("special_tokens_map.json")
-    settings = Settings({**named.values, **{key: settings.values[key] for key in settings}}, settings.file)
-    vocabulary.add(_added_tokens(folder, settings), replace=stored is not tokenizer_json)
-    if stored is not tokenizer_json:
+    is_complete = stored in (tokenizer_json, tekken_json)  # the others leave their added tokens to the configs
+    vocabulary.add(_added_tokens(folder, settings), replace=not is_complete)
+    if not is_complete:
         vocabulary.add(_named_tokens(vocabulary, settings), replace=True)
-    if stored is sentencepiece_model and "add_prefix_space" in settings:
+    if vocabulary.scores and "add_prefix_space" in settings:
         vocabulary.add_space_prefix = settings.flag("add_prefix_space")
-    if architecture == "gemma4":
-        gemma4.adapt(vocabulary)
-    strips = stripping.is_like_phi3(vocabulary, size)
-
-    configs = [folder.read_settings("generation_config.json"), config, config.section("text_config")]
-    specials = Specials(vocabulary, size, settings, configs).metadata()
-    metadata = _vocabulary_keys(vocabulary, size) | specials | read_chat_templates(folder, settings)
-    metadata["tokenizer.ggml.clean_spaces"] = settings.flag("clean_up_tokenization_spaces", False)
-    return Tokenizer(metadata, vocabulary.warnings, strips)
+    return vocabulary
 
 
 def _added_tokens(folder: Folder, settings: Settings) -> Iterator[AddedToken]:
@@ -97,10 +117,9 @@ def _vocabulary_keys(vocabulary: Vocabulary, size: int) -> Metadata:
 
     keys: Metadata = {"model": vocabulary.model, "pre": vocabulary.pre, "tokens": pack(tokens)}
     keys["token_type"] = np.array(types, np.int32)
-    if vocabulary.model == "llama" and vocabulary.scores:
-        keys["scores"] = np.array(
-            vocabulary.scores[:size] + [NEVER_MERGED] * (size - len(vocabulary.scores)), np.float32
-        )
+    if vocabulary.model == "llama":
+        scores = vocabulary.scores or scores_from_merges(tokens, vocabulary.merges or ())
+        keys["scores"] = np.array(scores[:size] + [NEVER_MERGED] * (size - len(scores)), np.float32)
     elif vocabulary.merges is not None:
         keys["merges"] = pack(vocabulary.merges)
     if vocabulary.add_space_prefix is not None:

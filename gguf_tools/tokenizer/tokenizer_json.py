@@ -5,7 +5,8 @@ from gguf import TokenType
 from gguf_tools.errors import UnsupportedError, some_of
 from gguf_tools.storage import Folder, Settings
 from gguf_tools.storage.text import check_depth
-from gguf_tools.tokenizer.merges import out_of_reach, read_merges, scores_from_merges
+from gguf_tools.tokenizer.large_json import read_with_merges
+from gguf_tools.tokenizer.merges import out_of_reach
 from gguf_tools.tokenizer.splitting import WAY_OUT, find_rule, patterns_of, steps_of, unsupported_step
 from gguf_tools.tokenizer.vocabulary import AddedToken, Vocabulary, tokens_by_id
 
@@ -16,22 +17,16 @@ BYTE_TOKENS = {f"<0x{byte:02X}>" for byte in range(256)}
 
 def read(folder: Folder, pre: str | None) -> Vocabulary:
     """With `pre`, the user vouches for the pipeline."""
-    content = folder.read_table(FILE)
+    content, merges = read_with_merges(folder, FILE)
     check_depth([content.get(stage) for stage in ("normalizer", "pre_tokenizer", "post_processor")], FILE)
     root = Settings(content, FILE)
     model = root.section("model")
-    if model.text("type", "BPE") != "BPE":
-        raise model.unsupported(
-            "type", "only BPE tokenizers are supported", "If it has a BPE form, pass --tokenizer DIR."
-        )
     model.expect("continuing_subword_prefix", "")
     model.expect("end_of_word_suffix", "")
 
-    tokens = tokens_by_id(model.values.get("vocab"), FILE)
-    vocabulary = Vocabulary(
-        FILE, "gpt2", pre or "default", tokens, merges=read_merges(model.values.get("merges"), FILE)
-    )
-    vocabulary.unknown = model.text("unk_token", "") or None
+    tokens = tokens_by_id(content["model"].pop("vocab", None), FILE)
+    vocabulary = Vocabulary(FILE, "gpt2", pre or "default", tokens, merges=merges)
+    vocabulary.roles["unk"] = model.text("unk_token", "")
     vocabulary.frame = _frame(root)
     added = [AddedToken.read(token) for token in root.sections("added_tokens")]
     normalizers = steps_of(root.section("normalizer"), "normalizers")
@@ -73,10 +68,9 @@ def _as_sentencepiece(vocabulary: Vocabulary, model: Settings, steps: list[Setti
             "If the model has such a tokenizer, pass --tokenizer DIR."
         )
     vocabulary.model, vocabulary.add_space_prefix = "llama", False
-    vocabulary.scores = scores_from_merges(tokens, vocabulary.merges or ())
     vocabulary.types = dict.fromkeys(byte_ids, TokenType.BYTE)
-    if vocabulary.unknown in tokens:
-        vocabulary.types[tokens.index(vocabulary.unknown)] = TokenType.UNKNOWN
+    if (unknown := vocabulary.roles["unk"]) in tokens:
+        vocabulary.types[tokens.index(unknown)] = TokenType.UNKNOWN
 
     marks_spaces = False
     for step in steps:

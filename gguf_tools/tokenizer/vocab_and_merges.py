@@ -7,7 +7,7 @@ from gguf_tools.tokenizer.vocabulary import Vocabulary, tokens_by_id
 
 FILE = "vocab.json"
 RULE_OF_CLASS = {"GPT2Tokenizer": "gpt-2", "Qwen2Tokenizer": "qwen2", "Qwen3_5Tokenizer": "qwen35"}
-CLASS_OF_MODEL = {"qwen2": "Qwen2Tokenizer", "qwen3": "Qwen2Tokenizer", "qwen3_moe": "Qwen2Tokenizer"}
+CLASS_OF_MODEL = dict.fromkeys(("qwen2", "qwen3", "qwen3_moe", "qwen3_next"), "Qwen2Tokenizer")
 
 
 def read(folder: Folder, pre: str | None) -> Vocabulary:

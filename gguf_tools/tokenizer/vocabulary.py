@@ -34,7 +34,8 @@ class Vocabulary:
     merges: list[str] | None = None
     scores: list[float] | None = None
     add_space_prefix: bool | None = None
-    unknown: str | None = None
+    roles: dict[str, str] = field(default_factory=dict)  # such as bos and unk, unless the configs name others
+    adds_bos: bool = False  # unless `frame` or the configs say otherwise
     frame: tuple[list[int], list[int]] | None = None  # the ids put before and after a text, if the file says
     added: dict[str, AddedToken] = field(default_factory=dict)  # by text
     warnings: list[str] = field(default_factory=list)
@@ -46,9 +47,11 @@ class Vocabulary:
             self.tokens += [None] * (number + 1 - len(self.tokens))
             if not text or (self.tokens[number] is not None and not replace):
                 continue
-            # llama.cpp prints an added token as it is spelled, so a run of SentencePiece's spaces must stay normal.
-            if not special and self.model != "gpt2" and self.tokens[number] == text and "▁" in text:
-                continue
+            # llama.cpp prints an added token as it is spelled, so SentencePiece's spaces must be real ones.
+            if not special and self.model != "gpt2" and "▁" in text:
+                if self.tokens[number] == text:
+                    continue  # a token that merges lead to
+                text = text.replace("▁", " ")
             self.tokens[number] = text
             self.added.setdefault(text, token)
             if self.types.get(number) != TokenType.UNKNOWN:

@@ -1,0 +1,50 @@
+"""Reads tokenizer.json in little memory. Parsed at once, half a million merges take hundreds of megabytes."""
+
+import json
+import re
+from itertools import pairwise
+from typing import Any
+
+from gguf_tools import limits
+from gguf_tools.errors import SourceError
+from gguf_tools.storage import Folder, Settings
+from gguf_tools.storage.text import decode_text, parse_object
+from gguf_tools.tokenizer.merges import read_merges
+
+_STRING = rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
+_MERGE = rb"\s*+(?:\[\s*+%b\s*+,\s*+%b\s*+\]|%b)\s*+" % (_STRING, _STRING, _STRING)
+START = re.compile(rb'"merges"\s*+:\s*+\[')
+BATCH_SIZE = 4096
+BATCH = re.compile(rb"(?:%b,){%d}+" % (_MERGE, BATCH_SIZE))
+MARK = "the merges that were cut out"
+
+
+def read_with_merges(folder: Folder, file: str) -> tuple[dict[str, Any], list[str]]:
+    """The file's content, and its merges. Whole batches of them are cut out of the text and parsed one by one."""
+    data = folder.read_bytes(file, limits.TEXT_BYTES)
+    cuts = [start.end()] if (start := START.search(data)) else []
+    while cuts and (batch := BATCH.match(data, cuts[-1])):
+        cuts.append(batch.end())
+        if len(cuts) * BATCH_SIZE > limits.JSON_VALUES // 3:
+            raise SourceError(
+                f"{file}: has over {limits.JSON_VALUES // 3:,} merges, past the limit. Download it again."
+            )
+    rest = data if len(cuts) < 2 else data[: cuts[0]] + f'"{MARK}",'.encode() + data[cuts[-1] :]
+    content = parse_object(decode_text(rest, file), file)
+    model = Settings(content, file).section("model")
+    if model.text("type", "BPE") != "BPE":
+        raise model.unsupported("type", "only BPE is supported", "If it has a BPE form, pass --tokenizer DIR.")
+    last = model.values.get("merges")
+    if rest is data:
+        return content, read_merges(last, file)
+
+    del rest
+    if not isinstance(last, list) or last[:1] != [MARK]:
+        raise SourceError(f"{file}: has merges outside its model. Download it again.")
+    merges: list[str] = []
+    for first, end in pairwise(cuts):
+        try:
+            merges += read_merges(json.loads(b"[%b]" % data[first : end - 1]), file)
+        except ValueError as error:
+            raise SourceError(f"{file}: its merges are not valid JSON ({error}). Download it again.") from error
+    return content, merges + read_merges(last[1:], file)
