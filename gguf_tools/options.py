@@ -17,6 +17,7 @@ class Options(TypedDict, total=False):
 
     outtype: str
     dequantize: bool
+    fp8_as_q8: bool
     imatrix: PathLike | None
     tensor_types: Mapping[str, str]
     target: PathLike

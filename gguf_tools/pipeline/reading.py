@@ -2,18 +2,28 @@
 
 import json
 import os
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+import gguf
+
 from gguf_tools.architectures import find_family, map_model
 from gguf_tools.checkpoint import Card, local_folder, open_checkpoint, read_card, read_config
-from gguf_tools.gguf_file import Metadata
+from gguf_tools.errors import OptionError
+from gguf_tools.gguf_file import Metadata, is_gguf, read_file
 from gguf_tools.model import Model
 from gguf_tools.options import Options, PathLike
-from gguf_tools.schemes import read_declared, recognize
-from gguf_tools.storage import Blob, Folder
+from gguf_tools.repair import read_gguf_model
+from gguf_tools.schemes import Declared, read_declared, recognize
+from gguf_tools.storage import Blob, Folder, LocalFile, StoredTensor
 from gguf_tools.tokenizer import read_tokenizer
 from gguf_tools.version import __version__
+from gguf_tools.weights import Inventory
+
+Recognize = Callable[[Mapping[str, StoredTensor], Declared], Inventory]
+
+CHECKPOINT_OPTIONS = ("set", "drop", "tokenizer", "pre_tokenizer", "architecture")
 
 
 @dataclass(frozen=True)
@@ -24,7 +34,9 @@ class Source:
     shards: tuple[Blob, ...]
 
 
-def read_source(source: PathLike, options: Options) -> Source:
+def read_source(source: PathLike, options: Options, recognize: Recognize = recognize) -> Source:
+    if is_gguf(Path(source)):
+        return _read_gguf(Path(source), options)
     folder = local_folder(Path(source))
     config = read_config(folder, options.get("set", {}))
     family = find_family(config, options.get("architecture"))
@@ -39,8 +51,23 @@ def read_source(source: PathLike, options: Options) -> Source:
     )
     card = read_card(folder, config, model)
     model.metadata = card.metadata | _provenance(folder, options) | model.metadata | tokenizer.metadata
+    model.metadata["general.name"] = tokenizer.fit_name(card.name)
     model.warnings += [*checkpoint.warnings, *tokenizer.warnings]
     return Source(folder, model, card, tuple({tensor.blob: None for tensor in checkpoint.tensors.values()}))
+
+
+def _read_gguf(path: Path, options: Options) -> Source:
+    for key in CHECKPOINT_OPTIONS:
+        if options.get(key):
+            raise OptionError(
+                f"--{key.replace('_', '-')}: is for a checkpoint, but {path} is a GGUF file. Leave it out."
+            )
+    header = read_file(path)
+    model = read_gguf_model(header)
+    folder = Folder(str(path), path.stem, {})
+    model.metadata |= _provenance(folder, options)
+    shards = tuple({tensor.blob: None for tensor in header.tensors.values()}) or (LocalFile(path),)
+    return Source(folder, model, Card(gguf.Metadata(name=path.stem)), shards)
 
 
 def _provenance(folder: Folder, options: Options) -> Metadata:
