@@ -14,7 +14,7 @@ from gguf_tools.tokenizer.merges import read_merges
 _STRING = rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
 _MERGE = rb"\s*+(?:\[\s*+%b\s*+,\s*+%b\s*+\]|%b)\s*+" % (_STRING, _STRING, _STRING)
 START = re.compile(rb'"merges"\s*+:\s*+\[')
-BATCH_SIZE = 4096
+BATCH_SIZE = 256
 BATCH = re.compile(rb"(?:%b,){%d}+" % (_MERGE, BATCH_SIZE))
 MARK = "the merges that were cut out"
 
@@ -44,7 +44,7 @@ def read_with_merges(folder: Folder, file: str) -> tuple[dict[str, Any], list[st
     merges: list[str] = []
     for first, end in pairwise(cuts):
         try:
-            merges += read_merges(json.loads(b"[%b]" % data[first : end - 1]), file)
+            merges += read_merges(json.loads(b"[" + data[first : end - 1] + b"]"), file)
         except ValueError as error:
             raise SourceError(f"{file}: its merges are not valid JSON ({error}). Download it again.") from error
     return content, merges + read_merges(last[1:], file)
