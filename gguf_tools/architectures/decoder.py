@@ -27,6 +27,19 @@ TINY = {
 }
 
 
+def text_config(config: Settings) -> Settings:
+    """The language model's part of a config that may be multimodal. The head belongs to the whole."""
+    text, key = config.section("text_config"), "tie_word_embeddings"
+    if not text:
+        return config
+    return Settings({**text.values, key: config.flag(key)}, text.file, text.path) if key in config else text
+
+
+def plus_one(norms: Slots) -> Slots:
+    """For the families that store a norm's weight as its distance from one."""
+    return ((name, weight.map(lambda values: values + 1)) for name, weight in norms)
+
+
 @dataclass
 class Decoder:
     source: Scope
@@ -74,6 +87,10 @@ class Decoder:
             "output_norm.weight": self.body.take(f"{norm}.weight", self.width),
         }
         return slots | dict(self.head(slots["token_embd.weight"]))
+
+    def ends_plus_one(self) -> dict[str, Weight]:
+        slots = self.ends()
+        return slots | dict(plus_one((name, weight) for name, weight in slots.items() if "norm" in name))
 
     def head(self, embedding: Weight) -> Slots:
         place = self.source.locate("lm_head.weight", "", "language_model")

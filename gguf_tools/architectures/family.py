@@ -45,3 +45,6 @@ class _Wishes(Ledger):
     def take(self, name: str, shape: tuple[int, ...]) -> Weight:
         self.shapes[name] = shape
         return stand_in(name, shape)
+
+    def holds_any(self, prefix: str, declared: bool) -> bool:
+        return declared

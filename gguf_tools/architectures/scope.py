@@ -45,6 +45,10 @@ class Ledger:
             self.problems.raise_any()
         return stand_in(name, shape)
 
+    def holds_any(self, prefix: str, declared: bool) -> bool:
+        """`declared` is the config's word for it, which counts only where there is no checkpoint to look at."""
+        return any(name.startswith(prefix) for name in self.inventory.weights)
+
     def close(self, drop: Sequence[str]) -> None:
         """Settles what no slot took. `drop` has the user's patterns for that."""
         prefixes = tuple(self.reasons)
