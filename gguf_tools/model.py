@@ -1,11 +1,16 @@
 """A model in llama.cpp's terms, before any type is chosen."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+
+import numpy as np
 
 from gguf_tools.ggml import TensorType
 from gguf_tools.gguf_file import Metadata
 from gguf_tools.weights import Weight
+
+LAYER_COUNTS = "block_count", "nextn_predict_layers"
 
 
 @dataclass(frozen=True)
@@ -34,14 +39,20 @@ class Model:
     warnings: list[str] = field(default_factory=list)
     fallbacks: list[Fallback] = field(default_factory=list)
 
+    def only_drafts(self, name: str) -> bool:
+        """Whether a slot belongs to a layer for multi-token prediction. Those come last."""
+        layers, drafting = (self.metadata.get(f"{self.architecture}.{key}") for key in LAYER_COUNTS)
+        if not isinstance(layers, int | np.integer) or not isinstance(drafting, int | np.integer):
+            return False
+        layer = re.match(r"blk\.([0-9]{1,9})\.", name)
+        return layer is not None and int(layer[1]) >= int(layers) - int(drafting)
+
     def falling_back(self, is_needed: Callable[[Fallback], bool]) -> "Model":
         """With the needed fallbacks applied. The others stay on offer."""
         model = replace(self, fallbacks=[fallback for fallback in self.fallbacks if not is_needed(fallback)])
         for fallback in filter(is_needed, self.fallbacks):
-            gone = fallback.removed
-            model.slots = {name: weight for name, weight in model.slots.items() if name not in gone} | fallback.slots
-            model.metadata = {
-                key: value for key, value in model.metadata.items() if key not in gone
-            } | fallback.metadata
+            slots = {name: weight for name, weight in model.slots.items() if name not in fallback.removed}
+            metadata = {key: value for key, value in model.metadata.items() if key not in fallback.removed}
+            model.slots, model.metadata = slots | fallback.slots, metadata | fallback.metadata
             model.dropped = model.dropped | fallback.dropped
         return model
