@@ -11,7 +11,7 @@ from gguf_tools.storage import Settings
 from gguf_tools.weights import Weight
 
 BACKBONES = "model", "model.language_model", "language_model.model", "language_model", ""
-USABLE_CONTEXT = 4096
+USABLE_CONTEXT = 2047  # the window of Phi-3-mini-4k
 
 TINY = {
     "vocab_size": 320,
@@ -28,11 +28,16 @@ TINY = {
 
 
 def text_config(config: Settings) -> Settings:
-    """The language model's part of a config that may be multimodal. The head belongs to the whole."""
+    """The language model's part of a config that may be multimodal.
+
+    Either may tie the head: transformers 4 went by the part, and 5 goes by the whole.
+    """
     text, key = config.section("text_config"), "tie_word_embeddings"
     if not text:
         return config
-    return Settings({**text.values, key: config.flag(key)}, text.file, text.path) if key in config else text
+    if key not in config or text.flag(key, False):
+        return text
+    return Settings({**text.values, key: config.flag(key)}, text.file, text.path)
 
 
 def plus_one(norms: Slots) -> Slots:
