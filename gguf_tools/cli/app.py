@@ -8,6 +8,7 @@ from typer.core import TyperGroup
 
 from gguf_tools.cli.architectures import architectures
 from gguf_tools.cli.convert import convert
+from gguf_tools.cli.probe import probe
 from gguf_tools.cli.process import as_a_command
 from gguf_tools.version import __version__
 
@@ -34,6 +35,7 @@ class ConvertByDefault(TyperGroup):
 
 app = typer.Typer(cls=ConvertByDefault, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
 app.command()(convert)
+app.command()(probe)
 app.command()(architectures)
 
 

@@ -17,6 +17,17 @@ CACHE_SCALES = "kv-cache-scales"
 WEIGHT_ONLY_MARKER = "weight-only-marker"
 NEWER_TYPES = frozenset({ggml.NVFP4.name, ggml.F8_E4M3.name})  # every build loads the others
 
+# The first known build that loads each layout for which a model offers a fallback.
+LAYOUTS = {
+    "glm4moe-mtp": "b8819",
+    "gemma4-separate-experts": "b9222",
+    "qwen35-mtp": "b9222",
+    "qwen35moe-mtp": "b9222",
+    "deepseek2-mtp": "latest",
+    "nemotron_h_moe-mtp": "latest",
+    "qwen3next-mtp": "latest",
+}
+
 
 class Effect(StrEnum):
     """What a build does with a side tensor."""
@@ -35,9 +46,10 @@ class Build:
     name: str
     features: frozenset[str]  # the newer types that it loads, and its other abilities
     effects: Mapping[str, Mapping[str, Effect]]  # by architecture and slot
+    refused_types: frozenset[str] = frozenset()  # only a fork refuses any but the newer ones
 
     def loads(self, kind: ggml.TensorType) -> bool:
-        return kind.name not in NEWER_TYPES or kind.name in self.features
+        return kind.name in self.features if kind.name in NEWER_TYPES else kind.name not in self.refused_types
 
     def runs(self, architecture: str) -> bool:
         return any(effect is not Effect.UNKNOWN for effect in self.effects.get(architecture, {}).values())
@@ -58,6 +70,10 @@ def known_builds() -> tuple[Build, ...]:
         "b9222": {ggml.NVFP4.name},
         "latest": {*NEWER_TYPES, CACHE_SCALES, WEIGHT_ONLY_MARKER},  # f5e6915c2, as in llama-cpp-python 0.3.38
     }
+    names = list(features)
+    for layout, oldest in LAYOUTS.items():
+        for name in names[names.index(oldest) :]:
+            features[name].add(layout)
     files = sorted(Path(__file__).with_name("effects").glob("*.toml"))
     table = {file.stem: tomllib.loads(file.read_text(encoding="utf-8")) for file in files}
 

@@ -1,11 +1,14 @@
 """A target: the builds on which a file must be right."""
 
+import os
 import re
 from dataclasses import dataclass
+from pathlib import Path
 
 from gguf_tools import ggml
 from gguf_tools.errors import OptionError
 from gguf_tools.planning.builds import Build, Effect, known_builds
+from gguf_tools.planning.profiles import read_profile
 
 DEFAULT_TARGET = "b9222"
 PORTABLE = Build("portable", frozenset(), {})  # nothing newer than ordinary GGUF
@@ -51,4 +54,9 @@ def resolve_target(name: str) -> Target:
         return Target(
             name, (b9222, latest) if number >= 9222 else (doubled, b9222, latest) if number >= 8819 else (PORTABLE,)
         )
-    raise OptionError(f"--target: {name} is unknown. Give portable, latest, or a build number such as b9222.")
+    if os.path.isfile(name):
+        build = read_profile(Path(name))
+        return Target(build.name, (build,))
+    raise OptionError(
+        f"--target: {name} is unknown. Give portable, latest, a build number such as b9222, or a file from `probe`."
+    )

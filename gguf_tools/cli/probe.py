@@ -1,0 +1,57 @@
+"""gguf-convert probe RUNTIME"""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from gguf_tools.cli import flags
+from gguf_tools.cli.text import note, show, table
+
+if TYPE_CHECKING:
+    from gguf_tools.planning.builds import Build
+
+RUNTIME_HELP = "A folder of llama.cpp's binaries, or the word llama-cpp-python."
+
+
+def probe(
+    runtime: Annotated[str, Argument(metavar="RUNTIME", help=RUNTIME_HELP)],
+    output: Annotated[Path | None, Option(metavar="FILE", help="Write a profile, for --target FILE.")] = None,
+    architecture: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Measure only this GGUF architecture. Repeatable.")
+    ] = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Measure which scales your llama.cpp applies, and which types it loads."""
+    from gguf_tools import probing
+    from gguf_tools.output import Watch
+    from gguf_tools.planning.profiles import profile_text
+
+    if output:
+        probing.check_profile_path(output)
+    note(f"Running tiny models on {runtime}.")
+    build = probing.probe(runtime, architecture or (), Watch())
+    if as_json:
+        print(profile_text(build))
+    else:
+        show(_lines(build))
+    if output:
+        probing.save_profile(build, output)
+        note(f"Wrote {output}. Give it to --target.")
+
+
+def _lines(build: "Build") -> Iterator[str]:
+    from gguf_tools.probing.abilities import TYPES
+
+    rows = [("architecture", "scale", "slots")]
+    for architecture, effects in sorted(build.effects.items()):
+        for effect in dict.fromkeys(effects[slot] for slot in sorted(effects)):
+            rows.append((architecture, effect, " ".join(slot for slot in sorted(effects) if effects[slot] is effect)))
+        if not effects:
+            rows.append((architecture, "", "(the architecture does not load)"))
+    yield from table(rows)
+    yield ""
+    yield f"Types that load: {' '.join(name for name in TYPES if name not in build.refused_types)}"
+    yield f"Types that do not: {' '.join(sorted(build.refused_types)) or 'none'}"
+    yield f"Also loads: {' '.join(sorted(build.features.difference(TYPES))) or 'nothing'}"

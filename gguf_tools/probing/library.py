@@ -1,0 +1,64 @@
+"""A runtime that is a shared libllama. One child process runs model after model, and is replaced if it aborts."""
+
+import json
+import subprocess
+import sys
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from gguf_tools.probing.runtime import CONTEXT, POLL_SECONDS, Answer, RefusedError, Runtime
+
+SCRIPT = Path(__file__).with_name("library_child.py")
+
+
+class Library(Runtime):
+    _child: "subprocess.Popen[bytes] | None" = None
+
+    def __exit__(self, *_: object) -> None:
+        self._stop()
+        super().__exit__()
+
+    def run(self, model: Path, prompt: str, texts: Sequence[str] = (), threads: int = 1) -> Answer:
+        if self._child is None:
+            self._child = self.start([sys.executable, "-I", "-S", SCRIPT, self.path], subprocess.PIPE)
+            if not self._exchange(b""):
+                raise self.unusable(self.complaint())
+        self.clear_log()
+        request = {"model": str(model.absolute()), "prompt": prompt, "texts": texts}
+        line = self._exchange(json.dumps(request | {"context": CONTEXT, "threads": threads}).encode() + b"\n")
+        ids = json.loads(line) if line else None
+        if ids is None:
+            raise RefusedError(self.complaint())
+        return Answer(np.fromfile(self.folder / "logits", np.float32), ids)
+
+    def _exchange(self, request: bytes) -> bytes:
+        """The child's next line, or nothing if it has ended."""
+        child, line = self._child, b""
+        assert child
+        assert child.stdin
+        assert child.stdout
+        with suppress(OSError):
+            child.stdin.write(request)
+            child.stdin.flush()
+        with ThreadPoolExecutor(1) as listener:
+            try:
+                heard = listener.submit(child.stdout.readline)
+                while not wait([heard], POLL_SECONDS).done:
+                    self.watch.check()
+                line = heard.result()
+            finally:
+                if not line:
+                    child.kill()  # which also frees the listener
+        if not line:
+            self._stop()
+        return line
+
+    def _stop(self) -> None:
+        if self._child:
+            with suppress(OSError), self._child:
+                self._child.kill()
+        self._child = None

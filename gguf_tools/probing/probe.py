@@ -1,0 +1,75 @@
+"""From a runtime to what is known of it: the same kind of record as the built-in targets are made of."""
+
+from collections.abc import Collection, Iterator
+
+from gguf_tools import ggml
+from gguf_tools.architectures import Family, all_families
+from gguf_tools.errors import OptionError, OutputError
+from gguf_tools.model import Model
+from gguf_tools.options import PathLike
+from gguf_tools.output import Watch
+from gguf_tools.planning.builds import NEWER_TYPES, Build, Effect
+from gguf_tools.probing.abilities import loaded_types, other_features
+from gguf_tools.probing.finding import find_runtime
+from gguf_tools.probing.runtime import Runtime
+from gguf_tools.probing.specimen import Specimen, tiny_model
+from gguf_tools.probing.trial import Trial
+
+MEASURED = "this build"
+
+
+def probe(name: PathLike, architectures: Collection[str], watch: Watch) -> Build:
+    """Measures these architectures, or all of them if none is named."""
+    known = sorted({family.architecture for family in all_families()})
+    if unknown := sorted(set(architectures).difference(known)):
+        raise OptionError(f"--architecture: {unknown[0]} is unknown. Give one of {', '.join(known)}.")
+    with find_runtime(name, watch) as runtime:
+        return measure(runtime, architectures or known)
+
+
+def measure(runtime: Runtime, architectures: Collection[str]) -> Build:
+    try:
+        return _measure(runtime, [family for family in all_families() if family.architecture in architectures])
+    except OSError as error:
+        raise OutputError(
+            f"{runtime.folder}: cannot hold the test models ({error.strerror or error}). Set TMPDIR to another folder."
+        ) from error
+
+
+def _measure(runtime: Runtime, families: list[Family]) -> Build:
+    llama = Trial(runtime, Specimen(tiny_model(next(family for family in all_families() if family.name == "Llama"))))
+    if llama.plain is None:
+        raise runtime.unusable(llama.complaint)
+    types = loaded_types(llama)
+    features = other_features(llama) | {name for name in NEWER_TYPES if types[name]}
+    scaled_types = [ggml.TYPES[name] for name in sorted(NEWER_TYPES & features)]
+
+    effects: dict[str, dict[str, Effect]] = {}
+    for done, family in enumerate(families):
+        runtime.watch.tick(done, len(families))
+        model = tiny_model(family)
+        if model.runtime:
+            continue
+        found: dict[str, Effect] = {}
+        for trial in _layouts(runtime, model):
+            features.update(fallback.feature for fallback in trial.specimen.model.fallbacks)
+            found |= trial.effects([slot for slot in trial.specimen.slots if slot not in found], scaled_types)
+        known = effects.setdefault(family.architecture, {})
+        known |= {slot: _both(effect, known.get(slot, effect)) for slot, effect in found.items()}
+    runtime.watch.tick(len(families), len(families))
+    return Build(MEASURED, frozenset(features), effects, frozenset(name for name in types if not types[name]))
+
+
+def _layouts(runtime: Runtime, model: Model) -> Iterator[Trial]:
+    """A trial for each that loads: the model with one newer layout, and then with none."""
+    for kept in (*model.fallbacks, None):
+        trial = Trial(runtime, Specimen(model.falling_back(lambda fallback: fallback is not kept)))  # noqa: B023
+        if trial.plain is not None:
+            yield trial
+
+
+def _both(one: Effect, other: Effect) -> Effect:
+    """What holds for two families of one architecture, of which only one may have a bias in this slot."""
+    if one is other:
+        return one
+    return Effect.AFTER_BIAS if {one, other} == {Effect.ONCE, Effect.AFTER_BIAS} else Effect.UNKNOWN

@@ -1,0 +1,61 @@
+"""A runtime that is a folder of llama.cpp's programs, as a static build is."""
+
+import json
+import subprocess
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from gguf_tools.gguf_file import read_file
+from gguf_tools.probing.runtime import CONTEXT, POLL_SECONDS, Answer, RefusedError, Runtime
+from gguf_tools.storage import Reader
+
+RESULTS = "llama-results"
+TOKENIZE = "llama-tokenize"
+
+
+class Tools(Runtime):
+    """`path` is that of llama-results."""
+
+    def run(self, model: Path, prompt: str, texts: Sequence[str] = (), threads: int = 1) -> Answer:
+        """Without `texts`, the prompt must already have a multiple of four tokens."""
+        model = model.absolute()
+        if texts:
+            prompt = self._in_fours(model, prompt)
+        (self.folder / "text").write_bytes(prompt.encode())
+        flags = f"-bf text -o results.gguf -c {CONTEXT} -t {threads} -ngl 0 --device none --fit off"
+        self._call(RESULTS, model, flags)
+        with Reader() as reader:
+            logits = read_file(self.folder / "results.gguf").tensors["logits"].stored.load(reader).ravel()
+        return Answer(logits, [self._ids(model, text, "--no-bos") for text in texts])
+
+    def _in_fours(self, model: Path, prompt: str) -> str:
+        """llama-results aborts on any other number of tokens, in b9222 at least."""
+        starts = (prompt[:end] for end in range(len(prompt), 0, -1))
+        return next((start for start in starts if len(self._ids(model, start, "--no-parse-special")) % 4 == 0), prompt)
+
+    def _ids(self, model: Path, text: str, flag: str) -> list[int]:
+        (self.folder / "text").write_bytes(text.encode())
+        printed = self._call(TOKENIZE, model, f"-f text --ids --no-escape --log-disable {flag}")
+        try:
+            return list(json.loads(printed.splitlines()[-1]))
+        except (ValueError, IndexError, TypeError):
+            raise self.unusable(f"{TOKENIZE} printed no list of ids") from None
+
+    def _call(self, tool: str, model: Path, flags: str) -> bytes:
+        program = self.path.with_stem(tool)
+        if not program.exists():
+            raise self.unusable(f"there is no {tool} beside it")
+        self.clear_log()
+        with self.start([program, "-m", model, *flags.split()], subprocess.PIPE) as child:
+            try:
+                while True:
+                    with suppress(subprocess.TimeoutExpired):
+                        printed, _ = child.communicate(timeout=POLL_SECONDS)
+                        break
+                    self.watch.check()
+            finally:
+                child.kill()
+        if child.returncode:
+            raise RefusedError(self.complaint())
+        return printed
