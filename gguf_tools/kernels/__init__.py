@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from gguf_tools.kernels import floats as floats
     from gguf_tools.kernels import fp8 as fp8
+    from gguf_tools.kernels import integers as integers
     from gguf_tools.kernels import mxfp4 as mxfp4
     from gguf_tools.kernels import nibbles as nibbles
     from gguf_tools.kernels import nvfp4 as nvfp4

@@ -15,10 +15,10 @@ def render(chunk: Chunk, reader: Reader) -> tuple[Array, Loss | None]:
     """The bytes, valid until the reader's frame ends, and what was lost if this folds a 4-bit weight."""
     tensor, piece = chunk.tensor, chunk.piece
     encoding = piece.matrix.encoding
-    if tensor.method is Method.KEPT:
-        return encoding.repack(piece.read_codes(reader, chunk.start, chunk.stop), reader), None
-    out = reader.array((tensor.type.bytes_for(chunk.stop - chunk.start, piece.width),), np.uint8)
     try:
+        if tensor.method is Method.KEPT:
+            return encoding.repack(piece.read_codes(reader, chunk.start, chunk.stop), reader), None
+        out = reader.array((tensor.type.bytes_for(chunk.stop - chunk.start, piece.width),), np.uint8)
         if tensor.method is Method.CARRIED:
             return out, encoding.fold(piece.read_codes(reader, chunk.start, chunk.stop), piece.scale, out, reader)
         return out, _encode(chunk, reader, out)

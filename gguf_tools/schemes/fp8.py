@@ -2,15 +2,12 @@
 
 from dataclasses import replace
 
-from gguf_tools.errors import SourceError
+from gguf_tools.schemes.companions import EXPONENTS
+from gguf_tools.schemes.grids import find_grid
 from gguf_tools.schemes.parts import Parts
 from gguf_tools.storage import FLOATS, StoredTensor
 from gguf_tools.weights import StoredPlane, Weight, concatenate
 from gguf_tools.weights.floats import Fp8
-
-EXPONENTS = ("F8_E8M0", "U8")
-USUAL_BLOCK = 128
-MX_BLOCK = 32
 
 
 def matches(parts: Parts) -> bool:
@@ -27,12 +24,16 @@ def read(parts: Parts) -> Weight:
     if parts.name.endswith("gate_up_proj") and scales.shape == (2, 1) and not parts.declared.blocks and rows % 2 == 0:
         return _halves(parts, codes, scales)
 
-    grid, (height, width) = _layout(parts, codes, scales)
-    if "gate_up_proj" in scales.name and not parts.name.endswith("gate_up_proj") and rows % height:
+    if parts.declared.method == "fbgemm_fp8" and parts.name.endswith("down_proj") and scales.shape == (columns, 1):
+        scales = scales.reshape(1, columns)  # Llama 4's experts are input-major, but these scales are not
+
+    grid = find_grid(parts, (rows, columns), scales)
+    if "gate_up_proj" in scales.name and not parts.name.endswith("gate_up_proj") and rows % grid.height:
         raise parts.unsupported("shares its last block of scales with the other half of a fused gate_up_proj")
-    grain = "channel" if (height, width) in ((1, columns), (rows, 1)) else "block"
-    planes = StoredPlane(codes), StoredPlane(scales.reshape(*grid), repeat=height, as_scales=True)
-    return parts.weight((rows, columns), Fp8(width, grain), planes)
+    grain = "channel" if (grid.height, grid.width) in ((1, columns), (rows, 1)) else "block"
+    return parts.weight(
+        (rows, columns), Fp8(grid.width, grain), (StoredPlane(codes), grid.plane(scales, as_scales=True))
+    )
 
 
 def _halves(parts: Parts, codes: StoredTensor, scales: StoredTensor) -> Weight:
@@ -45,34 +46,3 @@ def _halves(parts: Parts, codes: StoredTensor, scales: StoredTensor) -> Weight:
     weight = concatenate(map(read, halves))
     parts.tensors = halves[0].tensors
     return weight
-
-
-def _layout(parts: Parts, codes: StoredTensor, scales: StoredTensor) -> tuple[tuple[int, int], tuple[int, int]]:
-    """The shape of the grid of scales, and of the block that each covers."""
-    rows, columns = codes.shape
-    if scales.shape in ((rows,), (rows, 1)):
-        return (rows, 1), (1, columns)
-    if scales.shape == (1, columns):  # per output, of a weight that is stored input-major
-        return (1, columns), (rows, 1)
-
-    blocks = set(parts.declared.blocks)
-    match scales.shape:
-        case (down, 1, across, 1) if rows % down == 0 and columns % across == 0 and not blocks:
-            blocks = {(rows // down, columns // across)}
-        case (down, 1, across, 1) | (down, across):
-            pass
-        case _:
-            raise parts.damaged(f"has scales that are {scales}, for codes {codes}")
-    # Edge blocks may be partial, so dividing the shapes cannot give the block size; it can only confirm a usual one.
-    if not blocks and (down * USUAL_BLOCK, across * USUAL_BLOCK) == (rows, columns):
-        blocks = {(USUAL_BLOCK, USUAL_BLOCK)}
-    if scales.dtype in EXPONENTS and (down, across * MX_BLOCK) == (rows, columns):
-        blocks = {(1, MX_BLOCK)}
-
-    fitting = [block for block in blocks if (-(-rows // block[0]), -(-columns // block[1])) == (down, across)]
-    if len(fitting) != 1:
-        raise SourceError(
-            f"{parts.name}: has scales {scales} for codes {codes}, and config.json gives no one block size that fits. "
-            "If you know it, pass --set quantization_config.weight_block_size=[ROWS,COLUMNS]."
-        )
-    return (down, across), fitting[0]

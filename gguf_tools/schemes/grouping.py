@@ -4,11 +4,10 @@ import re
 from collections.abc import Mapping
 
 from gguf_tools.errors import SourceError
+from gguf_tools.schemes.companions import Groups
 from gguf_tools.schemes.parts import CACHE_SCALES, INPUT_SCALES
 from gguf_tools.storage import StoredTensor
 from gguf_tools.weights import Inventory
-
-Groups = dict[str, dict[str, StoredTensor]]  # weight name → role → tensor
 
 ROLES = {
     *("weight", "weight_packed", "qweight"),

@@ -1,5 +1,6 @@
 """MXFP4 from OpenAI, ModelOpt, compressed-tensors and transformers."""
 
+from gguf_tools.schemes.companions import EXPONENTS
 from gguf_tools.schemes.parts import Parts
 from gguf_tools.weights import StoredPlane, Weight
 from gguf_tools.weights.mxfp4 import BLOCK, Mxfp4
@@ -11,7 +12,7 @@ ENCODING = Mxfp4()
 
 
 def matches(parts: Parts) -> bool:
-    return parts.dtype(*CODES) in ("U8", "I8") and parts.dtype(*SCALES) in ("U8", "F8_E8M0")
+    return parts.dtype(*CODES) in ("U8", "I8") and parts.dtype(*SCALES) in EXPONENTS
 
 
 def read(parts: Parts) -> Weight:

@@ -1,15 +1,14 @@
 """The stored tensors that together make one weight."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 from gguf_tools.errors import SourceError, UnsupportedError
-from gguf_tools.schemes.declared import CONVERT_THE_ORIGINAL, Declared
-from gguf_tools.storage import FLOATS, Blob, StoredTensor
+from gguf_tools.schemes.companions import Companions
+from gguf_tools.schemes.declared import Declared
+from gguf_tools.schemes.foreign import CONVERT_THE_ORIGINAL
+from gguf_tools.storage import FLOATS, StoredTensor
 from gguf_tools.storage.settings import LARGEST_FLOAT32
 from gguf_tools.weights import Encoding, Matrix, Piece, Plane, Weight
-
-Scalars = Mapping[tuple[Blob, int], float]  # by place in the file
 
 # Whether each is stored as its reciprocal.
 INPUT_SCALES = {"input_scale": False, "activation_scale": False, "input_global_scale": True}
@@ -22,7 +21,7 @@ class Parts:
 
     name: str
     tensors: dict[str, StoredTensor]  # by role: weight, weight_scale, ...
-    scalars: Scalars
+    companions: Companions
     declared: Declared
 
     def dtype(self, *roles: str) -> str | None:
@@ -40,9 +39,9 @@ class Parts:
         raise self.damaged(f"has no {' or '.join(roles)}, without which its values are unknown")
 
     def number(self, tensor: StoredTensor) -> float:
-        if tensor.size != 1 or (tensor.blob, tensor.offset) not in self.scalars:
+        if tensor.size != 1 or (tensor.blob, tensor.offset) not in self.companions.numbers:
             raise self.damaged(f"has a scale that is {tensor}, where one float belongs")
-        return self.scalars[tensor.blob, tensor.offset]
+        return self.companions.numbers[tensor.blob, tensor.offset]
 
     def global_scale(self, tensor: StoredTensor, *, divides: bool = False) -> float:
         """As a multiplier. Zero is the scale of a weight that is all zeros."""
@@ -88,7 +87,7 @@ class Parts:
             {role: tensor if tensor.size == 1 else tensor.at(index) for role, tensor in self.tensors.items()}
             for index in range(count)
         )
-        return [Parts(self.name, tensors, self.scalars, self.declared) for tensors in experts]
+        return [Parts(self.name, tensors, self.companions, self.declared) for tensors in experts]
 
     def damaged(self, cause: str) -> SourceError:
         return SourceError(f"{self.name}: {cause}. The checkpoint is damaged: download or export it again.")

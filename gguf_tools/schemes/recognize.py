@@ -4,25 +4,25 @@ from collections.abc import Mapping
 
 from gguf_tools import limits
 from gguf_tools.errors import ConversionError
-from gguf_tools.schemes import fp8, mxfp4, nvfp4, unquantized
+from gguf_tools.schemes import awq_gptq, foreign, fp8, integers, mxfp4, nvfp4, unquantized
+from gguf_tools.schemes.companions import CODES, read_companions
 from gguf_tools.schemes.declared import Declared
-from gguf_tools.schemes.grouping import Groups, group
-from gguf_tools.schemes.parts import Parts, Scalars
-from gguf_tools.storage import FLOATS, Reader, StoredTensor
-from gguf_tools.storage.tensor import as_float32, load_together
+from gguf_tools.schemes.grouping import group
+from gguf_tools.schemes.parts import Parts
+from gguf_tools.storage import FLOATS, StoredTensor
 from gguf_tools.weights import Inventory, Weight, stack
 
-SCHEMES = (unquantized, nvfp4, fp8, mxfp4)
-CODES = ("weight", "weight_packed", "qweight")
+SCHEMES = (unquantized, nvfp4, fp8, mxfp4, integers, awq_gptq)
 
 
 def recognize(tensors: Mapping[str, StoredTensor], declared: Declared) -> Inventory:
+    foreign.refuse_telltales(tensors)
     inventory = Inventory()
     groups = group(tensors, inventory)
-    scalars = _read_scalars(groups)
+    companions = read_companions(groups)
     for name, roles in groups.items():
         try:
-            inventory.weights[name] = _weight(Parts(name, roles, scalars, declared))
+            inventory.weights[name] = _weight(Parts(name, roles, companions, declared))
         except ConversionError as error:
             inventory.weights[name] = error.with_traceback(None)
     return inventory
@@ -52,30 +52,8 @@ def _matrix(parts: Parts) -> Weight:
 
 
 def _unknown_scheme(parts: Parts) -> ConversionError:
-    codes = parts.dtype("weight") or parts.dtype("weight_packed")
-    if "qweight" in parts.tensors:
-        return parts.unsupported("is AWQ or GPTQ (int4)")
-    if codes == "U32":
-        return parts.unsupported("is quantized by MLX")
-    if codes in ("I32", "I8", "U8") and len(parts.tensors) > 1:
-        return parts.unsupported("is int4 or int8 (W4A16, W8A8 or AWQ)")
+    if parts.dtype("weight") == "U32":
+        return foreign.refusal(parts.name, "mlx")
+    if parts.dtype("weight") == "U8" and parts.dtype("weight_scale") in FLOATS:
+        return parts.unsupported("is ModelOpt's int4 (W4A16_AWQ or W4A8_AWQ)")
     return parts.unsupported(f"is stored as {', '.join(f'{role} {tensor}' for role, tensor in parts.tensors.items())}")
-
-
-def _read_scalars(groups: Groups) -> Scalars:
-    """Every scale that is one number for a matrix, or for each matrix of a stack."""
-    small = (
-        tensor
-        for name, roles in groups.items()
-        for role, tensor in roles.items()
-        if role not in CODES
-        and tensor.dtype in FLOATS + fp8.EXPONENTS
-        and tensor.size <= (1 if name.endswith("weight") else 2 * limits.EXPERTS)
-    )
-    scalars = {}
-    with Reader() as reader:
-        for tensor, stored in load_together(small, reader):
-            values = stored if stored.dtype.kind == "f" else as_float32(stored, tensor.dtype)
-            for index, value in enumerate(values.tolist()):
-                scalars[tensor.blob, tensor.offset + index * stored.itemsize] = value
-    return scalars

@@ -65,6 +65,6 @@ class Encoding(ABC):
         """The band's bytes in `native_type`. It may overwrite the band."""
         return band[0]
 
-    def fold(self, band: Band, scale: float, out: Array, reader: Reader) -> Loss:
-        """Fills `out` with the band times `scale` in `folded_type`."""
+    def fold(self, band: Band, scale: float, out: Array, reader: Reader) -> Loss | None:
+        """Fills `out` with the band times `scale` in `folded_type`. Returns what is lost, if more than a rounding."""
         raise NotImplementedError(self.name)

@@ -1,0 +1,58 @@
+"""AutoAWQ's GEMM layout and GPTQ's. Both store a weight input-major, in 32-bit words, under the same names."""
+
+from gguf_tools.errors import SourceError
+from gguf_tools.schemes.grids import find_grid
+from gguf_tools.schemes.integers import BITS, WORD, column_groups, integer_weight
+from gguf_tools.schemes.parts import Parts
+from gguf_tools.storage import FLOATS
+from gguf_tools.weights import Plane, StoredPlane, Weight
+from gguf_tools.weights.packing import PackedColumns, PackedRows
+
+AWQ_SHIFTS: tuple[int, ...] = (0, 16, 4, 20, 8, 24, 12, 28)  # a word holds its rows in the order 0 2 4 6 1 3 5 7
+
+
+def matches(parts: Parts) -> bool:
+    return "qweight" in parts.tensors
+
+
+def read(parts: Parts) -> Weight:
+    declared = parts.declared
+    if declared.method not in ("awq", "gptq"):
+        raise SourceError(
+            f"{parts.name}: is AWQ or GPTQ, but config.json does not say so, and only it tells how the zero points "
+            "are stored. Use the config that belongs to these weights."
+        )
+    words, scales, zeros = parts.take("qweight"), parts.take("scales"), parts.take("qzeros")
+    stored = f"qweight {words}, scales {scales} and qzeros {zeros}"
+    is_matrices = len(words.shape) == len(scales.shape) == len(zeros.shape) == 2
+    if not is_matrices or (words.dtype, zeros.dtype) != ("I32", "I32") or scales.dtype not in FLOATS:
+        raise parts.unsupported(f"is {declared.method.upper()} with {stored}")
+
+    count, rows = scales.shape
+    bits, rest = divmod(WORD * zeros.shape[1], rows)
+    is_awq = declared.method == "awq"
+    if rest or zeros.shape[0] != count or words.shape[1] != (zeros.shape[1] if is_awq else rows):
+        raise parts.damaged(f"has {stored}, which is not the layout of {declared.method.upper()}")
+    if bits not in ((4,) if is_awq else BITS) or (is_awq and words.shape[0] % 2):
+        raise parts.unsupported(f"is {declared.method.upper()} of {bits} bits with {stored}")
+
+    codes: Plane
+    if is_awq:
+        columns, shifts = words.shape[0], AWQ_SHIFTS
+        codes = PackedRows(StoredPlane(words, sideways=True), shifts, as_nibbles=True)
+    else:
+        columns, shifts = words.shape[0] * WORD // bits, tuple(range(0, WORD, bits))
+        codes = PackedColumns(StoredPlane(words, sideways=True))
+    planes = (
+        codes,
+        StoredPlane(scales, sideways=True, as_scales=True),
+        PackedRows(StoredPlane(zeros, sideways=True), shifts, minus_one=declared.zeros_minus_one),
+    )
+    if "g_idx" in parts.tensors:
+        size = 0
+    elif count > 1 and declared.needs_group_tables:
+        raise parts.damaged("has no g_idx, though config.json says that its columns are in activation order")
+    else:
+        size = find_grid(parts, (rows, columns), scales.reshape(rows, count)).width
+    groups = column_groups(parts, columns, count, size)
+    return integer_weight(parts, (rows, columns), bits, declared.symmetric is True, planes, groups)
