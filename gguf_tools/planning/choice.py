@@ -41,6 +41,8 @@ class Chooser:
         return _rewritten(name, weight, fitting(ggml.Q8_0, weight), reason)
 
     def why_not_scale(self, name: str, kind: ggml.TensorType) -> str | None:
+        if self.model.only_drafts(name):
+            return "llama.cpp refuses a scale in an MTP layer that it skips"
         has_bias = f"{name.removesuffix('.weight')}.bias" in self.model.slots
         return self.target.why_not_scale(self.model.architecture, slot_of(name), kind, has_bias)
 

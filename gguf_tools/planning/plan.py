@@ -31,6 +31,7 @@ class Plan:
 
 def make_plan(model: Model, target: Target, policy: TypePolicy) -> Plan:
     target = resolve_target("portable") if model.runtime else target
+    model = model.falling_back(lambda fallback: not target.has(fallback.feature))
     chooser = Chooser(model, target, policy)
     chosen = [chooser.choose(name, weight) for name, weight in model.slots.items()]
     dropped = {reason: list(names) for reason, names in model.dropped.items()}
@@ -90,6 +91,8 @@ def _oldest_build(tensors: Sequence[PlannedTensor], chooser: Chooser) -> str:
     def runs(build: Build) -> bool:
         alone = replace(chooser, target=Target(build.name, (build,)))
         scaled = {tensor.name.removesuffix("input_scale") + "weight" for tensor in tensors}
+        if any(fallback.feature not in build.features for fallback in chooser.model.fallbacks):
+            return False
         return build.runs(chooser.model.architecture) and all(
             build.loads(tensor.type)
             and (CACHE_SCALES in build.features or not tensor.name.endswith((".k_scale", ".v_scale")))

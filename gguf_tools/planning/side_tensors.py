@@ -43,7 +43,7 @@ def side_tensors(tensor: PlannedTensor, chooser: Chooser, dropped: dict[str, lis
 
     matrix, suffix = weight.pieces[0].matrix, CACHE_SCALE_NAMES.get(slot_of(tensor.name))
     if matrix.cache_scale:
-        if suffix and chooser.target.has(CACHE_SCALES):
+        if suffix and chooser.target.has(CACHE_SCALES) and not chooser.model.only_drafts(tensor.name):
             yield _side(f"{stem}.{suffix}", constant(weight.name, matrix.cache_scale))
         else:
             drop(suffix or "cache_scale", CACHE_REASON, [matrix.name])
