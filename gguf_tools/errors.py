@@ -1,7 +1,8 @@
 """Every way in which a conversion is refused or fails. A message names its subject, the cause and the way out."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 LONGEST_LINE = 1500
 
@@ -63,6 +64,13 @@ class Problems:
         _subject, _, cause = str(error).partition(": ")
         self._kinds.setdefault(re.sub(r"\d+", "", cause), []).append(error)
         self.count += 1
+
+    @contextmanager
+    def collect(self) -> Iterator[None]:
+        try:
+            yield
+        except (SourceError, UnsupportedError) as error:
+            self.add(error)
 
     def raise_any(self) -> None:
         if not self._kinds:
