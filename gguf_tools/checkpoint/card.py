@@ -59,9 +59,6 @@ def read_card(folder: Folder, config: Settings, model: Model) -> Card:
     )
     facts.name = facts.name or folder.name or "model"
     facts.size_label = facts.size_label or label
-    # llama.cpp changes how a model with such a name is tokenized, and fails to load it without Phi-3's tokens.
-    if model.architecture != "phi3":
-        facts.name = re.sub(r"(?i)(phi)-?3", r"\1 3", facts.name)
 
     generation = folder.read_settings("generation_config.json").values
     for key, field in SAMPLING.items():

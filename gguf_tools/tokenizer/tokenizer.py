@@ -29,6 +29,7 @@ from gguf_tools.tokenizer.vocabulary import AddedToken, Vocabulary
 
 # A model's files can disagree. transformers goes by the first of these.
 FORMATS = (tokenizer_json, tekken_json, sentencepiece_model, tiktoken_model, vocab_and_merges)
+GENERATION = "generation_config.json"
 
 
 @dataclass(frozen=True)
@@ -42,17 +43,27 @@ class Tokenizer:
         return stripping.fit_name(name, self.strips_like_phi3)
 
 
-def read_tokenizer(folder: Folder, config: Settings, architecture: str, size: int, pre: str | None = None) -> Tokenizer:
-    """`size` is the number of the embedding's rows, and `pre` the user's choice of a splitting rule."""
+def read_tokenizer(
+    folder: Folder,
+    config: Settings,
+    architecture: str,
+    size: int,
+    pre: str | None = None,
+    model_folder: Folder | None = None,
+) -> Tokenizer:
+    """`size` is the number of the embedding's rows, and `pre` the user's choice of a splitting rule.
+
+    `model_folder` may differ from the tokenizer's. Its generation config then comes first.
+    """
     if pre is not None:
         check_rule_name(pre)
     named, own = folder.read_settings("special_tokens_map.json"), folder.read_settings("tokenizer_config.json")
     settings = Settings({**named.values, **{key: own.values[key] for key in own}}, own.file)
-    generation = folder.read_settings("generation_config.json")
+    generation = (model_folder or folder).read_settings(GENERATION) or folder.read_settings(GENERATION)
 
     if architecture == "whisper":
         vocabulary = _read_vocabulary(folder, settings, whisper.PRE)
-        specials = whisper.special_keys(vocabulary, size, generation)
+        specials = whisper.adapt(vocabulary, size, generation or config)
         return Tokenizer(_vocabulary_keys(vocabulary, size) | specials, vocabulary.warnings, False)
 
     vocabulary = _read_vocabulary(folder, settings, pre)
