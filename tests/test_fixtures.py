@@ -1,7 +1,6 @@
 """The judgement: real llama.cpp builds against the source model, on checkpoints from the real producers."""
 
 import json
-import re
 
 import pytest
 
@@ -11,12 +10,10 @@ from tests.support.corpus import FIXTURES
 from tests.support.runtimes import PASSING_NMSE, PROMISES, error_against_fixture, promised
 
 CLASSES = {name for family in all_families() for name in family.classes}
-UNREAD_SCHEMES = re.compile(r"mxfp|w4a16|gptq|qwen2-awq")
 SUPPORTED = [
     name
     for name, folder in FIXTURES.items()
     if CLASSES.intersection(json.loads((folder / "config.json").read_bytes())["architectures"])
-    and not UNREAD_SCHEMES.search(name)
 ]
 
 

@@ -3,6 +3,7 @@
 import io
 import struct
 from collections.abc import Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from gguf_tools.storage import Array
 MAGIC = b"GGUF"
 VERSION = 3
 ALIGNMENT = 32
+BATCH = 4096  # texts that are packed without a step in Python
 
 NUMBER_TYPES = {
     np.dtype(name.lower()): ValueType[name] for name in ValueType.__members__ if name not in ("STRING", "ARRAY")
@@ -81,8 +83,9 @@ def pack(value: Value) -> Packed:
 def _strings(texts: Sequence[str]) -> bytes:
     out = io.BytesIO()
     try:
-        for data in map(str.encode, texts):
-            out.write(_length(len(data)) + data)
+        for start in range(0, len(texts), BATCH):
+            data = list(map(str.encode, texts[start : start + BATCH]))
+            out.writelines(chain.from_iterable(zip(map(_length, map(len, data)), data, strict=True)))
     except UnicodeEncodeError as error:
         raise SourceError(
             f"{error.object[:80]!a}: is not valid Unicode, so GGUF cannot hold it. Correct the file that has this text."

@@ -1,0 +1,69 @@
+"""Large conversions, beside the peer and the floor."""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+from benchmarking.timing import OURS, Contender, elsewhere, evict, race
+
+FLOOR = [sys.executable, Path(__file__).with_name("floor.py")]
+
+
+class Workload(NamedTuple):
+    checkpoint: tuple[str, str, int]
+    ours: tuple[str, ...] = ()
+    peer: tuple[str, ...] = ()
+    quantized: str | None = None  # by llama-quantize, after the peer
+    cold: bool = False
+
+
+Q8_0, BF16 = ("--outtype", "q8_0"), ("--outtype", "bf16")
+WORKLOADS = {
+    "NVFP4 dense": Workload(("nvfp4", "dense", 36)),
+    "NVFP4 dense, portable": Workload(("nvfp4", "dense", 36), ("--target", "portable")),
+    "NVFP4 dense, cold cache": Workload(("nvfp4", "dense", 36), cold=True),
+    "NVFP4 MoE": Workload(("nvfp4", "moe", 12)),
+    "FP8 to BF16": Workload(("fp8block", "dense", 12), BF16, BF16),
+    "FP8 to Q8_0": Workload(("fp8block", "dense", 12), Q8_0, Q8_0),
+    "BF16 to BF16": Workload(("bf16", "dense", 8), BF16, BF16),
+    "BF16 to Q8_0": Workload(("bf16", "dense", 8), Q8_0, Q8_0),
+    "BF16 to Q4_K_M": Workload(("bf16", "dense", 8), ("--outtype", "q4_k_m"), BF16, "Q4_K_M"),
+}
+
+
+def measure(settings, names):
+    folder, outputs, made = settings.work / "checkpoint", settings.work / "outputs", None
+    for name in names:
+        workload = WORKLOADS[name]
+        if workload.cold and not hasattr(os, "posix_fadvise"):
+            continue
+        if workload.checkpoint != made:
+            shutil.rmtree(folder, ignore_errors=True)
+            elsewhere("workloads.make", folder, *(made := workload.checkpoint))
+        yield name, _race(workload, folder, outputs, settings)
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def _race(workload, folder, outputs, settings):
+    out = outputs / "out.gguf"
+    ours = [*OURS, folder, out, *workload.ours]
+    outputs.mkdir(parents=True, exist_ok=True)
+    Contender([[*ours, "--no-sync"]], 1).run()  # warms the page cache and compiles the kernels
+    sizes = {"input": sum(path.stat().st_size for path in folder.glob("*.safetensors")), "output": out.stat().st_size}
+    floor = [*FLOOR, folder, out, max(sizes.values())]
+
+    commands = {"floor": [floor], "ours": [[*ours, "--no-sync"]]}
+    if not workload.cold:
+        commands |= {"synced floor": [[*floor, "sync"]], "ours synced": [ours]}
+    if settings.peer and (settings.quantize or not workload.quantized):
+        commands["peer"] = [[sys.executable, settings.peer, folder, "--outfile", out, *workload.peer]]
+        if workload.quantized:
+            commands["peer"].append([settings.quantize, out, outputs / "small.gguf", workload.quantized])
+    before = (lambda: evict(folder)) if workload.cold else None
+    contenders = {
+        name: Contender(steps, settings.peer_runs if name == "peer" else settings.runs, before=before)
+        for name, steps in commands.items()
+    }
+    return sizes | race(contenders, outputs)
