@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gguf_tools import limits
 from gguf_tools.errors import ConversionError, Problems, SourceError
 from gguf_tools.storage import Folder
 from gguf_tools.weights import Inventory, Weight, computed
@@ -23,6 +24,7 @@ class Ledger:
         self.remaining = dict(inventory.weights)
         self.reasons: dict[str, str] = {}  # for leaving out whatever remains under a prefix
         self.problems = Problems()
+        self.invented = 0  # rows of stand-ins; reordering them takes memory, and only the config vouches for them
         self.warnings: list[str] = []
 
     def take(self, name: str, shape: tuple[int, ...]) -> Weight:
@@ -41,7 +43,8 @@ class Ledger:
                 "Use the config that belongs to these weights, or correct it with --set KEY=VALUE."
             )
         self.problems.add(found)
-        if self.problems.count >= ENOUGH_PROBLEMS:
+        self.invented += max(shape)
+        if self.problems.count >= ENOUGH_PROBLEMS or self.invented > limits.WIDTH:
             self.problems.raise_any()
         return stand_in(name, shape)
 
