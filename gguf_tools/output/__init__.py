@@ -3,7 +3,20 @@
 from gguf_tools.output.cores import usable_cores
 from gguf_tools.output.destination import check_destination
 from gguf_tools.output.layout import Layout
+from gguf_tools.output.ordered import write_stream
+from gguf_tools.output.splits import SplitLimits, lay_out, split_paths
 from gguf_tools.output.workers import Watch
-from gguf_tools.output.write import write_file
+from gguf_tools.output.write import clear_abandoned, write_files
 
-__all__ = ["Layout", "Watch", "check_destination", "usable_cores", "write_file"]
+__all__ = [
+    "Layout",
+    "SplitLimits",
+    "Watch",
+    "check_destination",
+    "clear_abandoned",
+    "lay_out",
+    "split_paths",
+    "usable_cores",
+    "write_files",
+    "write_stream",
+]

@@ -20,6 +20,7 @@ class Chunk(NamedTuple):
     stop: int
     offset: int
     padding: int  # zeros that follow it
+    row: int  # of its first row, among all of the tensor's
 
 
 class Layout:
@@ -32,15 +33,17 @@ class Layout:
         """In the file's order. They do not depend on the number of threads, and so neither do the bytes."""
         offset = len(self.header)
         for tensor in self.tensors:
-            end = offset + tensor.entry.nbytes
+            end, rows = offset + tensor.entry.nbytes, 0
             for piece in tensor.weight.pieces:
                 row_bytes = tensor.type.bytes_for(piece.width)
                 step = _rows_per_chunk(piece, row_bytes)
                 for start in range(0, piece.height, step):
                     stop = min(start + step, piece.height)
                     after = offset + (stop - start) * row_bytes
-                    yield Chunk(tensor, piece, start, stop, offset, padded(end) - end if after == end else 0)
+                    padding = padded(end) - end if after == end else 0
+                    yield Chunk(tensor, piece, start, stop, offset, padding, rows + start)
                     offset = after
+                rows += piece.height
             assert offset == end, tensor.name
             offset = padded(end)
 

@@ -31,6 +31,11 @@ class Watch:
             self.progress(done, total)
         self.check()
 
+    def part(self, before: int, total: int) -> "Watch":
+        """For one stage of a longer task, which follows `before` of its `total` bytes."""
+        progress = self.progress
+        return Watch(progress and (lambda done, _: progress(before + done, total)), self.cancel)
+
     def check(self) -> None:
         if self.cancel and self.cancel.is_set():
             raise CancelledError("The conversion was cancelled. Nothing was written.")

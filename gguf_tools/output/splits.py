@@ -1,0 +1,63 @@
+"""Deals a model's tensors to the files of a split, as llama.cpp loads them."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from gguf_tools.errors import OptionError
+from gguf_tools.gguf_file import ALIGNMENT, Metadata, pack_header, padded
+from gguf_tools.limits import SHARDS
+from gguf_tools.output.layout import Layout
+from gguf_tools.planning import PlannedTensor
+
+
+class SplitLimits(NamedTuple):
+    size: int = 0  # of a file, header included; 0 is no limit
+    tensors: int = 0
+    tensors_in_first: bool = True
+
+
+def lay_out(metadata: Metadata, tensors: Sequence[PlannedTensor], limits: SplitLimits) -> tuple[Layout, ...]:
+    """A tensor is never cut, so one that is larger than the limit has a file to itself."""
+    groups = _deal(metadata, tensors, limits) if limits != SplitLimits() else [list(tensors)]
+    if len(groups) == 1:
+        return (Layout(metadata, tensors),)
+    if len(groups) > SHARDS:
+        raise OptionError(f"The split: would have over {SHARDS:,} files. Raise its limits.")
+    return tuple(
+        Layout((metadata if number == 0 else {}) | _split_keys(number, len(groups), len(tensors)), group)
+        for number, group in enumerate(groups)
+    )
+
+
+def split_paths(path: Path, count: int) -> tuple[Path, ...]:
+    if count == 1:
+        return (path,)
+    stem = path.name.removesuffix(".gguf")
+    return tuple(path.parent / f"{stem}-{number:05}-of-{count:05}.gguf" for number in range(1, count + 1))
+
+
+def _deal(metadata: Metadata, tensors: Sequence[PlannedTensor], limits: SplitLimits) -> list[list[PlannedTensor]]:
+    own_keys = _split_keys(0, 0, 0)
+    bare, size = (len(pack_header(keys, [])) + ALIGNMENT for keys in (own_keys, metadata | own_keys))
+    groups: list[list[PlannedTensor]] = [[]]
+    for tensor in tensors:
+        needed = _entry_bytes(tensor) + padded(tensor.entry.nbytes)
+        full = 0 < limits.tensors <= len(groups[-1]) or 0 < limits.size < size + needed
+        if full or (len(groups) == 1 and not limits.tensors_in_first):
+            groups.append([])
+            size = bare
+        groups[-1].append(tensor)
+        size += needed
+    return groups
+
+
+def _entry_bytes(tensor: PlannedTensor) -> int:
+    """In the header: the name and its length, the rank and the sides, the type and the offset."""
+    return 8 + len(tensor.name.encode()) + 4 + 8 * len(tensor.entry.shape) + 4 + 8
+
+
+def _split_keys(number: int, count: int, tensors: int) -> Metadata:
+    return {"split.no": np.uint16(number), "split.count": np.uint16(count), "split.tensors.count": np.int32(tensors)}
