@@ -1,14 +1,19 @@
 """Converts safetensors checkpoints to GGUF. The names here are the public API; all else may change."""
 
-from gguf_tools.api import convert, plan
+from gguf_tools.api import convert, convert_many, plan
+from gguf_tools.batch import BatchReport, Job, JobResult
 from gguf_tools.errors import CancelledError, ConversionError, OptionError, OutputError, SourceError, UnsupportedError
-from gguf_tools.options import Options
+from gguf_tools.options import InMemory, Options
 from gguf_tools.report import Report, TensorReport
 from gguf_tools.version import __version__
 
 __all__ = [
+    "BatchReport",
     "CancelledError",
     "ConversionError",
+    "InMemory",
+    "Job",
+    "JobResult",
     "OptionError",
     "Options",
     "OutputError",
@@ -18,5 +23,6 @@ __all__ = [
     "UnsupportedError",
     "__version__",
     "convert",
+    "convert_many",
     "plan",
 ]

@@ -21,8 +21,9 @@ class Checkpoint:
     warnings: tuple[str, ...] = ()
 
 
-def open_checkpoint(folder: Folder, config: Settings) -> Checkpoint:
-    tensors = read_tensors(folder)
+def open_checkpoint(folder: Folder, config: Settings, tensors: dict[str, StoredTensor] | None = None) -> Checkpoint:
+    """`tensors` are those of a source that has them outside its folder."""
+    tensors = read_tensors(folder) if tensors is None else tensors
     if any(map(WRAPPERS.match, tensors)):
         tensors = _unwrapped(tensors)
     beside = "adapter_config.json" in folder

@@ -1,22 +1,33 @@
 """Which of a folder's files are the weights, and every tensor in them."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 from gguf_tools import limits
+from gguf_tools.checkpoint.memory import need_torch
 from gguf_tools.checkpoint.safetensors import read_header
 from gguf_tools.errors import ConversionError, Problems, SourceError, UnsupportedError
-from gguf_tools.storage import Folder, Reader, StoredTensor
+from gguf_tools.storage import Blob, Folder, Reader, StoredTensor
 
 SINGLE, INDEX = "model.safetensors", "model.safetensors.index.json"
-NUMBERED = re.compile(r"(.*-)(\d{1,9})(-of-(\d{1,9})\.safetensors)")
+PICKLED, PICKLED_INDEX = "pytorch_model.bin", "pytorch_model.bin.index.json"
+NUMBERED = re.compile(r"(.*-)(\d{1,9})(-of-(\d{1,9})\.(?:safetensors|bin))")
 # Mistral's copy of the weights under its own names, adapters, and a trainer's state.
 NOT_THE_MODEL = ("consolidated", "adapter_model", "optimizer")
 
 
+class Format(NamedTuple):
+    single: str  # the name of a file that holds all the weights
+    index_file: str
+    present: list[str]
+    read: Callable[[Blob, Reader], list[StoredTensor]]
+
+
 def read_tensors(folder: Folder) -> dict[str, StoredTensor]:
-    homes = _read_index(folder)
-    shards = _choose_shards(folder, set(homes.values()))
+    single, index, present, read = _find_format(folder)
+    homes = _read_index(folder, index)
+    shards = _choose_shards(folder, single, present, set(homes.values()))
     if shards != sorted(set(homes.values())):
         homes = {}
     if len(shards) > limits.SHARDS:
@@ -29,7 +40,7 @@ def read_tensors(folder: Folder) -> dict[str, StoredTensor]:
             try:
                 if shard not in folder:
                     raise SourceError(f"{shard}: is missing from {folder.label}. Finish the download.")
-                for tensor in read_header(folder.files[shard], reader):
+                for tensor in read(folder.files[shard], reader):
                     first = tensors.setdefault(tensor.name, tensor)
                     if first is not tensor:
                         tensors[tensor.name] = _choose_copy(first, tensor, homes.get(tensor.name), folder, reader)
@@ -44,31 +55,41 @@ def read_tensors(folder: Folder) -> dict[str, StoredTensor]:
     # The model's accounting misses any other tensor, but some scales are optional.
     for name in sorted(name for name in homes.keys() - tensors.keys() if "scale" in name):
         problems.add(
-            SourceError(f"{name}: is in {INDEX} but in no shard. Download again, or delete an outdated index.")
+            SourceError(f"{name}: is in {index} but in no shard. Download again, or delete an outdated index.")
         )
     problems.raise_any()
     return tensors
 
 
-def _read_index(folder: Folder) -> dict[str, str]:
+def _find_format(folder: Folder) -> Format:
+    present = [name for name in folder.files if name.endswith(".safetensors") and not name.startswith(NOT_THE_MODEL)]
+    pickled = [name for name in folder.files if name.startswith("pytorch_model") and name.endswith(".bin")]
+    if present or not (pickled or PICKLED_INDEX in folder):
+        return Format(SINGLE, INDEX, present, read_header)
+    need_torch(folder.label)
+    from gguf_tools.checkpoint.pickled import read_pickled
+
+    return Format(PICKLED, PICKLED_INDEX, pickled, read_pickled)
+
+
+def _read_index(folder: Folder, index: str) -> dict[str, str]:
     """Each tensor's shard."""
-    if INDEX not in folder:
+    if index not in folder:
         return {}
-    homes = folder.read_table(INDEX).get("weight_map")
+    homes = folder.read_table(index).get("weight_map")
     if not isinstance(homes, dict) or not all(isinstance(shard, str) for shard in homes.values()):
-        raise SourceError(f"{INDEX}: has no weight_map of tensors to files. Download it again, or delete it.")
+        raise SourceError(f"{index}: has no weight_map of tensors to files. Download it again, or delete it.")
     for shard in set(homes.values()):
         if re.search(r"[/\\]", shard.removeprefix("./")):
             raise SourceError(
-                f"{INDEX}: names {shard}, which is not in its own folder. Move the file and correct the index."
+                f"{index}: names {shard}, which is not in its own folder. Move the file and correct the index."
             )
     return {name: shard.removeprefix("./") for name, shard in homes.items()}
 
 
-def _choose_shards(folder: Folder, indexed: set[str]) -> list[str]:
-    present = [name for name in folder.files if name.endswith(".safetensors") and not name.startswith(NOT_THE_MODEL)]
-    if SINGLE in folder and SINGLE not in indexed:  # as transformers does
-        shards = [SINGLE]
+def _choose_shards(folder: Folder, single: str, present: list[str], indexed: set[str]) -> list[str]:
+    if single in folder and single not in indexed:  # as transformers does
+        shards = [single]
     elif indexed and (not present or any(name in folder for name in indexed)):
         shards = sorted(indexed)
     else:
@@ -110,6 +131,7 @@ def _choose_copy(
 def _no_weights(folder: Folder) -> ConversionError:
     if any(name.endswith((".bin", ".pt", ".pth")) for name in folder.files):
         return UnsupportedError(
-            f"{folder.label}: has pickled weights but no safetensors. Save it again with transformers."
+            f"{folder.label}: has pickled files, but neither safetensors weights nor a {PICKLED}. "
+            "Finish the download, or save the model again with transformers."
         )
     return SourceError(f"{folder.label}: has no .safetensors weights. Finish the download, or give another folder.")

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Argument
 
 from gguf_tools.cli import flags
 from gguf_tools.cli.progress import progress_display
@@ -14,42 +14,22 @@ from gguf_tools.options import Options
 if TYPE_CHECKING:
     from gguf_tools.pipeline import Conversion
 
+SOURCE_HELP = "A checkpoint's folder, a hub id as org/model[@revision], or a GGUF file."
 
+
+@flags.with_options
 def convert(
-    source: Annotated[str, Argument(metavar="SOURCE", help="The checkpoint's folder.")],
+    options: Options,
+    source: Annotated[str, Argument(metavar="SOURCE", help=SOURCE_HELP)],
     out: Annotated[str | None, Argument(metavar="[OUT]", help="A file, or a folder; by default this one.")] = None,
-    outtype: flags.Outtype = "auto",
-    dequantize: flags.Dequantize = False,
-    imatrix: flags.Imatrix = None,
-    tensor_type: flags.TensorType = None,
-    target: flags.Target = "b9222",
-    no_mtp: flags.NoMtp = False,
-    dry_run: Annotated[bool, Option("--dry-run", help="Print the plan and write nothing.")] = False,
+    dry_run: flags.DryRun = False,
     as_json: flags.Json = False,
     threads: flags.Threads = None,
     no_sync: flags.NoSync = False,
-    architecture: flags.Architecture = None,
-    tokenizer: flags.Tokenizer = None,
-    pre_tokenizer: flags.PreTokenizer = None,
-    drop: flags.Drop = None,
-    assignments: flags.Set = None,
 ) -> None:
     """Convert a checkpoint. This is the default command."""
     from gguf_tools.pipeline import prepare
 
-    options = Options(
-        outtype=outtype,
-        dequantize=dequantize,
-        imatrix=imatrix,
-        tensor_types=flags.parse_tensor_types(tensor_type),
-        target=target,
-        mtp=not no_mtp,
-        architecture=architecture,
-        tokenizer=tokenizer,
-        pre_tokenizer=pre_tokenizer,
-        drop=drop or (),
-        set=flags.parse_assignments(assignments),
-    )
     carry_out(prepare(source, out, options), dry_run=dry_run, as_json=as_json, threads=threads, sync=not no_sync)
 
 
@@ -63,6 +43,9 @@ def carry_out(
     else:
         for notice in conversion.plan.notices:
             note(f"Note: {notice}")
+        if conversion.downloads:
+            with progress_display("Downloading") as progress:
+                conversion.fetch(Watch(progress))
         with progress_display("Writing") as progress:
             report = conversion.write(threads, sync, Watch(progress))
     if as_json:

@@ -1,22 +1,161 @@
 """The flags of llama.cpp's convert_hf_to_gguf.py, mapped onto the library."""
 
 import argparse
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from gguf_tools.cli.convert import carry_out
 from gguf_tools.cli.process import as_a_command
-from gguf_tools.options import OUTTYPES, Options
+from gguf_tools.cli.summary import summary_lines, tensor_lines
+from gguf_tools.cli.text import note, show
+from gguf_tools.errors import OptionError, SourceError
+from gguf_tools.options import OUTTYPES, Options, check_options
+
+if TYPE_CHECKING:
+    from gguf_tools.pipeline import Conversion, Source
+
+# That script's flags which we lack, and what each does.
+LACKING = {
+    "--bigendian": "writes for big-endian machines",
+    "--mmproj": "exports a vision or audio projector",
+    "--mtp": "exports the layers for multi-token prediction alone",
+    "--dspark": "exports a draft model alone",
+    "--ple-only": "exports the per-layer embeddings alone",
+    "--no-ple": "leaves out the per-layer embeddings",
+    "--mistral-format": "reads Mistral's own layout",
+    "--disable-mistral-community-chat-template": "is for Mistral's own layout",
+    "--sentence-transformers-dense-modules": "is for embedding models",
+    "--fuse-gate-up-exps": "fuses the experts' projections",
+    "--fuse-qkv": "fuses the attention's projections",
+    "--target-model-dir": "is for draft models",
+}
+TERNARY = ("tq1_0", "tq2_0")
+# A file that keeps such weights is named for them, whatever the type of the others.
+KEPT_TYPES = {"NVFP4": "NVFP4", "F8_E4M3": "F8_E4M3", "MXFP4": "MXFP4_MOE", "MXFP4_MOE": "MXFP4_MOE"}
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Converts a checkpoint to GGUF, with the flags of llama.cpp's script.")
-    parser.add_argument("model", help="the checkpoint's folder")
-    parser.add_argument("--outfile", help="a file or a folder; by default the checkpoint's folder")
-    parser.add_argument("--outtype", choices=OUTTYPES, default="auto")
-    parser.add_argument("--target", default="b9222")
-    parser.add_argument("--dry-run", action="store_true")
+    parser = _parser()
     arguments = parser.parse_args()
+    if arguments.model is None and not arguments.print_supported_models:
+        parser.error("the following arguments are required: model")
     with as_a_command():
-        from gguf_tools.pipeline import prepare
+        _refuse_lacking(arguments)
+        if arguments.print_supported_models:
+            _print_supported_models()
+            return
+        conversion = _prepare(arguments)
+        if arguments.verbose:
+            for line in tensor_lines(conversion.report()):
+                note(line)
+        if arguments.dry_run:  # scripts read the files' names from stdout
+            for line in summary_lines(conversion.report()):
+                note(line)
+            show(map(str, conversion.paths))
+        else:
+            carry_out(conversion, dry_run=False)
 
-        options = Options(outtype=arguments.outtype, target=arguments.target)
-        carry_out(prepare(arguments.model, arguments.outfile or arguments.model, options), dry_run=arguments.dry_run)
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description="Converts a checkpoint to GGUF, with the flags of llama.cpp's script.")
+    add = parser.add_argument
+    add("model", nargs="?", help="the checkpoint's folder, or with --remote its hub id")
+    add("--outfile", type=Path, help="a folder, by default the checkpoint's; or a file, with {ftype} for its type")
+    add("--outtype", choices=OUTTYPES + TERNARY, metavar="TYPE", default="auto", help=", ".join(OUTTYPES))
+    add("--target", default="b9222", help="the llama.cpp on which the file must be right, as for gguf-convert")
+    add("--split-max-size", default="0", metavar="SIZE", help="split into files of at most, say, 48G")
+    add("--split-max-tensors", type=int, default=0, metavar="N", help="split into files of N tensors")
+    add("--model-name", metavar="NAME", help="the model's name in the file")
+    add("--metadata", type=Path, metavar="FILE", help="a JSON object of general.* keys to override")
+    for flags, meaning in {
+        "--no-tensor-first-split": "put only metadata in the first file",
+        "--dry-run": "print the files' names and write nothing",
+        "--vocab-only": "write no tensors",
+        "--remote": "read a hub's model by range requests, and never store it",
+        "--fp8-as-q8": "send FP8 weights to Q8_0",
+        "--no-mtp --no-nextn": "leave out the layers for multi-token prediction",
+        "--print-supported-models": "list the classes that can be converted",
+        "--verbose": "list every tensor",
+        "--use-temp-file --no-lazy": "accepted, and without effect",
+    }.items():
+        add(*flags.split(), action="store_true", help=meaning)
+    for flag in LACKING:
+        add(flag, dest=flag, nargs="?", const=flag, help=argparse.SUPPRESS)
+    return parser
+
+
+def _refuse_lacking(arguments: argparse.Namespace) -> None:
+    asked = {flag: meaning for flag, meaning in LACKING.items() if getattr(arguments, flag)}
+    if arguments.outtype in TERNARY:
+        asked[f"--outtype {arguments.outtype}"] = "writes ternary weights"
+    if asked:
+        way_out = "which this converter cannot do. Use llama.cpp's convert_hf_to_gguf.py for that."
+        raise OptionError(*(f"{flag}: {meaning}, {way_out}" for flag, meaning in asked.items()))
+
+
+def _print_supported_models() -> None:
+    """On stderr and in that script's form, which Unsloth parses."""
+    from gguf_tools.architectures import all_families
+
+    classes = sorted({name for family in all_families() for name in family.classes})
+    lines = ["Supported models:", "TEXT models:", *(f"  - {name}" for name in classes), "MMPROJ models:"]
+    print("\n".join(lines), file=sys.stderr)
+
+
+def _prepare(arguments: argparse.Namespace) -> "Conversion":
+    from gguf_tools.pipeline import plan_conversion, read_source
+
+    model, remote = arguments.model, arguments.remote
+    options = Options(
+        outtype=arguments.outtype,
+        target=arguments.target,
+        fp8_as_q8=arguments.fp8_as_q8,
+        mtp=not arguments.no_mtp,
+        stream=remote,
+        split_max_size=arguments.split_max_size,
+        split_max_tensors=arguments.split_max_tensors,
+        tensor_first_split=not arguments.no_tensor_first_split,
+        vocab_only=arguments.vocab_only,
+        metadata=arguments.metadata,
+        model_name=arguments.model_name or (model if remote else None),
+    )
+    check_options(options)
+    if not remote and not os.path.isdir(model):
+        raise SourceError(f"{model}: is not a folder. Give a checkpoint's folder, or a hub id with --remote.")
+    source = read_source((model if "@" in model else f"{model}@main") if remote else Path(model), options)
+    if arguments.outtype == "auto":
+        options["outtype"] = _auto_type(source)
+    conversion = plan_conversion(source, options)
+
+    file_type = _file_type(conversion, options)
+    out = arguments.outfile or Path(f"{model.replace('/', '-')}-{{ftype}}.gguf" if remote else model)
+    if out.is_dir():
+        return conversion.to(out / conversion.file_name(file_type))
+    name = out.name.replace("{}", file_type.lower())
+    for field in "ftype", "outtype":
+        name = name.replace(f"{{{field}}}", file_type.lower()).replace(f"{{{field.upper()}}}", file_type)
+    return conversion.to(out.parent / name)
+
+
+def _auto_type(source: "Source") -> str:
+    """That script's `auto` writes no F32 matrices: they take the source's 16-bit type, or else F16."""
+    from gguf_tools.planning.types import must_be_f32
+
+    matrices = (weight for name, weight in source.model.slots.items() if not must_be_f32(name, weight))
+    stored = {encoding.name for weight in matrices for encoding in weight.encodings}
+    if not stored & {"F32", "F64"}:
+        return "auto"
+    return "bf16" if "BF16" in stored else "f16"
+
+
+def _file_type(conversion: "Conversion", options: Options) -> str:
+    """What that script calls the file's type."""
+    outtype, label = options["outtype"].upper(), conversion.plan.file_type
+    if label in KEPT_TYPES and outtype in ("AUTO", "BF16", "F16", "F32"):
+        return KEPT_TYPES[label]
+    if outtype != "AUTO":
+        return outtype
+    types = {tensor.type.name for tensor in conversion.plan.tensors}
+    return "F16" if "F16" in types and "BF16" not in types else "BF16"

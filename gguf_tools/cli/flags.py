@@ -1,12 +1,14 @@
 """The flags that several commands share."""
 
 import json
+from collections.abc import Callable
+from inspect import Signature, signature
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import BadParameter, Option
 
-from gguf_tools.options import OUTTYPES
+from gguf_tools.options import OUTTYPES, Options
 
 Outtype = Annotated[
     str,
@@ -32,7 +34,7 @@ Target = Annotated[
     ),
 ]
 Architecture = Annotated[str | None, Option(metavar="NAME", help="Read a renamed model as this architecture.")]
-Tokenizer = Annotated[Path | None, Option(metavar="DIR", help="Take the tokenizer from another folder.")]
+Tokenizer = Annotated[str | None, Option(metavar="DIR", help="Take the tokenizer from another folder, or hub id.")]
 PreTokenizer = Annotated[str | None, Option(metavar="NAME", help="Use this splitting rule of llama.cpp's.")]
 Drop = Annotated[
     list[str] | None, Option(metavar="REGEX", help="Leave out the surplus tensors that match. Repeatable.")
@@ -40,9 +42,80 @@ Drop = Annotated[
 Set = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Override a key of config.json. Repeatable.")
 ]
+Stream = Annotated[bool, Option("--stream", help="Read a hub's model by range requests, and never store it.")]
+SplitMaxSize = Annotated[str, Option(metavar="SIZE", show_default=False, help="Split into files of at most, say, 48G.")]
+SplitMaxTensors = Annotated[int, Option(min=0, metavar="N", show_default=False, help="Split into files of N tensors.")]
+NoTensorFirstSplit = Annotated[bool, Option("--no-tensor-first-split", help="Put only metadata in the first file.")]
+Fp8AsQ8 = Annotated[bool, Option("--fp8-as-q8", help="Send FP8 weights to Q8_0, whatever --outtype is.")]
+VocabOnly = Annotated[bool, Option("--vocab-only", help="Write the tokenizer and the metadata, but no tensors.")]
+MetadataFile = Annotated[Path | None, Option(metavar="FILE", help="A JSON object of general.* keys to override.")]
+ModelName = Annotated[str | None, Option(metavar="NAME", help="The model's name in the file.")]
+ChatTemplate = Annotated[Path | None, Option(metavar="FILE", help="A Jinja file to replace the chat templates.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Print the plan and write nothing.")]
 Threads = Annotated[int | None, Option(min=1, metavar="N", help="By default, the cores that this process may use.")]
 NoSync = Annotated[bool, Option("--no-sync", help="Do not wait until the file is on the disk.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON, and nothing else, on stdout.")]
+
+
+def read_options(
+    outtype: Outtype = "auto",
+    dequantize: Dequantize = False,
+    fp8_as_q8: Fp8AsQ8 = False,
+    imatrix: Imatrix = None,
+    tensor_type: TensorType = None,
+    target: Target = "b9222",
+    no_mtp: NoMtp = False,
+    stream: Stream = False,
+    split_max_size: SplitMaxSize = "0",
+    split_max_tensors: SplitMaxTensors = 0,
+    no_tensor_first_split: NoTensorFirstSplit = False,
+    vocab_only: VocabOnly = False,
+    metadata: MetadataFile = None,
+    model_name: ModelName = None,
+    chat_template: ChatTemplate = None,
+    architecture: Architecture = None,
+    tokenizer: Tokenizer = None,
+    pre_tokenizer: PreTokenizer = None,
+    drop: Drop = None,
+    assignments: Set = None,
+) -> Options:
+    return Options(
+        outtype=outtype,
+        dequantize=dequantize,
+        fp8_as_q8=fp8_as_q8,
+        imatrix=imatrix,
+        tensor_types=parse_tensor_types(tensor_type),
+        target=target,
+        mtp=not no_mtp,
+        stream=stream,
+        split_max_size=split_max_size,
+        split_max_tensors=split_max_tensors,
+        tensor_first_split=not no_tensor_first_split,
+        vocab_only=vocab_only,
+        metadata=metadata,
+        model_name=model_name,
+        chat_template=chat_template,
+        architecture=architecture,
+        tokenizer=tokenizer,
+        pre_tokenizer=pre_tokenizer,
+        drop=drop or (),
+        set=parse_assignments(assignments),
+    )
+
+
+def with_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command the flags of `read_options`, in place of its first parameter, which gets their meaning."""
+    shared = signature(read_options).parameters
+    own = list(signature(command).parameters.values())[1:]
+
+    def run(**given: Any) -> None:
+        command(read_options(**{name: given.pop(name) for name in shared}), **given)
+
+    run.__name__, run.__doc__ = command.__name__, command.__doc__
+    parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in (*shared.values(), *own)]
+    run.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {each.name: each.annotation for each in parameters}
+    return run
 
 
 def parse_tensor_types(rules: list[str] | None) -> dict[str, str]:

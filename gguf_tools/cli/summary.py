@@ -1,5 +1,6 @@
 """A report as text."""
 
+import re
 from collections.abc import Iterator
 
 from gguf_tools.cli.text import counted, size, table
@@ -7,8 +8,7 @@ from gguf_tools.errors import some_of
 from gguf_tools.report import Report
 
 BUILDS = {
-    "b8819": "llama.cpp b8819 (llama-cpp-python 0.3.21), the oldest build that was tested, and later",
-    "b9222": "llama.cpp b9222 and later",
+    "b8819": "llama.cpp b8819 (llama-cpp-python 0.3.21) and later; older builds were not tested",
     "latest": "llama.cpp f5e6915c2 of 2026-11-23 (llama-cpp-python 0.3.38) and later",
 }
 
@@ -31,7 +31,8 @@ def tensor_lines(report: Report) -> Iterator[str]:
 
 def summary_lines(report: Report) -> Iterator[str]:
     verb = "Wrote" if report.written else "Would write"
-    yield f"{verb} {some_of(report.outputs)}: {report.architecture}, {size(report.size)}, target {report.target}"
+    others = f" and {counted(len(report.outputs) - 1, 'more file')}" if len(report.outputs) > 1 else ""
+    yield f"{verb} {report.output}{others}: {report.architecture}, {size(report.size)}, target {report.target}"
     yield from table(
         [(name, counted(of["tensors"], "tensor"), size(of["size"])) for name, of in report.types.items()], "  "
     )
@@ -49,5 +50,6 @@ def summary_lines(report: Report) -> Iterator[str]:
 
     for reason, dropped in report.dropped.items():
         yield f"Dropped {counted(len(dropped), 'tensor')} ({some_of(dropped, 1)}): {reason}"
-    yield f"Runs on: {BUILDS.get(report.oldest_build, report.oldest_build)}"
+    numbered = re.fullmatch(r"b[0-9]+", build := report.oldest_build)
+    yield f"Runs on: {BUILDS.get(build, f'llama.cpp {build} and later' if numbered else build)}"
     yield from (f"Note: {warning}" for warning in report.warnings)

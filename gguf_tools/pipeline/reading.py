@@ -2,22 +2,27 @@
 
 import json
 import os
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import gguf
 
-from gguf_tools.architectures import find_family, map_model
-from gguf_tools.checkpoint import Card, local_folder, open_checkpoint, read_card, read_config
-from gguf_tools.errors import OptionError
+from gguf_tools import limits
+from gguf_tools.architectures import Family, find_family, map_model, source_shapes
+from gguf_tools.architectures.scope import stand_in
+from gguf_tools.checkpoint import Card, memory_tensors, open_checkpoint, open_folder, read_card, read_config
+from gguf_tools.errors import OptionError, Problems, SourceError, UnsupportedError
 from gguf_tools.gguf_file import Metadata, is_gguf, read_file
+from gguf_tools.gguf_file.splits import PART
 from gguf_tools.model import Model
-from gguf_tools.options import Options, PathLike
+from gguf_tools.options import InMemory, Options, PathLike
+from gguf_tools.pipeline.labels import relabel
 from gguf_tools.repair import read_gguf_model
 from gguf_tools.schemes import Declared, read_declared, recognize
-from gguf_tools.storage import Blob, Folder, LocalFile, StoredTensor
-from gguf_tools.tokenizer import read_tokenizer
+from gguf_tools.storage import Blob, Folder, LocalFile, Settings, StoredTensor
+from gguf_tools.tokenizer import Tokenizer, read_tokenizer
 from gguf_tools.version import __version__
 from gguf_tools.weights import Inventory
 
@@ -32,42 +37,92 @@ class Source:
     model: Model
     card: Card
     shards: tuple[Blob, ...]
+    unused: frozenset[Blob] = frozenset()  # shards of which every tensor is dropped
 
 
-def read_source(source: PathLike, options: Options, recognize: Recognize = recognize) -> Source:
-    if is_gguf(Path(source)):
-        return _read_gguf(Path(source), options)
-    folder = local_folder(Path(source))
+def read_source(source: PathLike | InMemory, options: Options, recognize: Recognize = recognize) -> Source:
+    if not isinstance(source, InMemory | str | os.PathLike):
+        raise OptionError(f"source: is a {type(source).__name__}. Give a path, a hub id or InMemory(model, tokenizer).")
+    if not isinstance(source, InMemory) and is_gguf(Path(source)):
+        opened = _read_gguf(Path(source), options)
+    else:
+        opened = _read_checkpoint(source, options, recognize)
+    if options.get("vocab_only"):
+        opened = replace(opened, model=replace(opened.model, slots={}, dropped={}, fallbacks=[]))
+    return replace(opened, card=relabel(opened.model, opened.card, options))
+
+
+def _read_checkpoint(source: PathLike | InMemory, options: Options, recognize: Recognize) -> Source:
+    folder = open_folder(source, options.get("stream", False))
     config = read_config(folder, options.get("set", {}))
     family = find_family(config, options.get("architecture"))
-    declared = read_declared(folder, config)
-    checkpoint = open_checkpoint(folder, config)
-    model = map_model(family, recognize(checkpoint.tensors, declared), folder, config, options)
+    tensors: dict[str, StoredTensor] = {}
+    if options.get("vocab_only"):  # the weights need not be there
+        stand_ins = {name: stand_in(name, shape) for name, shape in source_shapes(family, config).items()}
+        model = map_model(family, Inventory(dict(stand_ins)), folder, config, options)
+    else:
+        with _with_tokenizer_problems(folder, config, family, options):
+            declared = read_declared(folder, config)
+            in_memory = memory_tensors(source) if isinstance(source, InMemory) else None
+            checkpoint = open_checkpoint(folder, config, in_memory)
+            tensors = checkpoint.tensors
+            model = map_model(family, recognize(tensors, declared), folder, config, options)
+        model.warnings += checkpoint.warnings
 
-    elsewhere = options.get("tokenizer")
-    tokenizer_folder = local_folder(Path(elsewhere)) if elsewhere else folder
-    tokenizer = read_tokenizer(
-        tokenizer_folder, config, model.architecture, model.vocabulary_size, options.get("pre_tokenizer")
-    )
+    tokenizer = _read_tokenizer(folder, config, model.architecture, model.vocabulary_size, options)
     card = read_card(folder, config, model)
     model.metadata = card.metadata | _provenance(folder, options) | model.metadata | tokenizer.metadata
     model.metadata["general.name"] = tokenizer.fit_name(card.name)
-    model.warnings += [*checkpoint.warnings, *tokenizer.warnings]
-    return Source(folder, model, card, tuple({tensor.blob: None for tensor in checkpoint.tensors.values()}))
+    model.warnings += tokenizer.warnings
+    shards = tuple({tensor.blob: None for tensor in tensors.values()})
+    return Source(folder, model, card, shards, frozenset(shards) - _used(tensors, model))
+
+
+def _read_tokenizer(folder: Folder, config: Settings, architecture: str, size: int, options: Options) -> Tokenizer:
+    elsewhere = options.get("tokenizer")
+    home = open_folder(elsewhere, options.get("stream", False)) if elsewhere else folder
+    return read_tokenizer(home, config, architecture, size, options.get("pre_tokenizer"), model_folder=folder)
+
+
+@contextmanager
+def _with_tokenizer_problems(folder: Folder, config: Settings, family: Family, options: Options) -> Iterator[None]:
+    """A user whose weights are refused hears at once if the tokenizer would be too."""
+    try:
+        yield
+    except (SourceError, UnsupportedError) as refusal:
+        problems = Problems()
+        problems.add(refusal)
+        text = config.values.get("text_config")
+        size = (text if isinstance(text, dict) else config.values).get("vocab_size")
+        if type(size) is int and 0 < size <= limits.VOCABULARY:
+            with problems.collect():
+                _read_tokenizer(folder, config, family.architecture, size, options)
+        problems.raise_any()
+
+
+def _used(tensors: Mapping[str, StoredTensor], model: Model) -> set[Blob]:
+    """A weight is dropped under the name that it would have unquantized, and takes its scales with it."""
+    dropped = {name for names in model.dropped.values() for name in names}
+    return {
+        tensor.blob
+        for name, tensor in tensors.items()
+        if name not in dropped and f"{name.rpartition('.')[0]}.weight" not in dropped
+    }
 
 
 def _read_gguf(path: Path, options: Options) -> Source:
     for key in CHECKPOINT_OPTIONS:
         if options.get(key):
-            raise OptionError(
-                f"--{key.replace('_', '-')}: is for a checkpoint, but {path} is a GGUF file. Leave it out."
-            )
+            flag = f"--{key.replace('_', '-')}"
+            raise OptionError(f"{flag}: is for a checkpoint, but {path} is a GGUF file. Leave it out.")
     header = read_file(path)
     model = read_gguf_model(header)
-    folder = Folder(str(path), path.stem, {})
+    name = part[1] if (part := PART.fullmatch(path.name)) else path.stem
+    folder = Folder(str(path), name, {})
     model.metadata |= _provenance(folder, options)
-    shards = tuple({tensor.blob: None for tensor in header.tensors.values()}) or (LocalFile(path),)
-    return Source(folder, model, Card(gguf.Metadata(name=path.stem)), shards)
+    # The file that was named may be a first part without tensors, which must not be overwritten either.
+    shards = (*{tensor.blob: None for tensor in header.tensors.values()}, LocalFile(path))
+    return Source(folder, model, Card(gguf.Metadata(name=os.fsencode(name).decode(errors="replace"))), shards)
 
 
 def _provenance(folder: Folder, options: Options) -> Metadata:

@@ -1,0 +1,56 @@
+"""A hidden file beside an output that says what it was made from. Inside it, file times would change its bytes."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from gguf_tools.options import Options
+from gguf_tools.pipeline import Conversion
+from gguf_tools.storage import LocalFile
+
+# What options do to the metadata, the types and the split shows in the header. These may change only values.
+UNSEEN_OPTIONS = {"outtype": "auto", "dequantize": False, "imatrix": None, "tensor_types": None, "set": None}
+
+
+class Stamp:
+    def __init__(self, conversion: Conversion, options: Options) -> None:
+        """Made before writing, so that a source which changes meanwhile is not taken for the one that was read."""
+        self.outputs = conversion.paths
+        first = self.outputs[0]
+        self.path = first.with_name(f".{first.name[:40]}.{_digest(os.fsencode(first.name))[:8]}.stamp")
+
+        folder = conversion.source.folder
+        configs = [name for name in sorted(folder.files) if name.endswith("config.json")]
+        local_configs = [name for name in configs if isinstance(folder.files[name], LocalFile)]
+        facts = {
+            "headers": [_digest(layout.header) for layout in conversion.layouts],  # with our version and the commit
+            "options": [options.get(key, default) or None for key, default in UNSEEN_OPTIONS.items()],
+            "configs": [_digest(folder.read_bytes(name)) for name in local_configs],
+            "inputs": _states(conversion.inputs),
+        }
+        self.origin = _digest(json.dumps(facts, default=str).encode())
+
+    def is_current(self) -> bool:
+        try:
+            return self.path.read_bytes() == self._content()
+        except OSError:
+            return False
+
+    def save(self) -> None:
+        with suppress(OSError):  # without it, the next run only does the work again
+            self.path.write_bytes(self._content())
+
+    def _content(self) -> bytes:
+        return json.dumps({"format": 1, "origin": self.origin, "outputs": _states(self.outputs)}).encode()
+
+
+def _states(paths: Iterable[Path]) -> list[tuple[int, int]]:
+    """Sizes and times, which survive a move to another folder or mount."""
+    return [(status.st_size, status.st_mtime_ns) for status in map(os.stat, filter(os.path.isfile, paths))]
+
+
+def _digest(data: bytes | bytearray) -> str:
+    return hashlib.sha256(data).hexdigest()
