@@ -8,9 +8,11 @@ from gguf_tools.architectures.rope import paired_halves
 from gguf_tools.architectures.scope import Scope, Slots
 from gguf_tools.gguf_file import Metadata
 from gguf_tools.storage import Settings
-from gguf_tools.weights import Selection, stack
+from gguf_tools.weights import Selection, Weight, stack
 
 PROJECTIONS = {"gate": "gate_proj", "up": "up_proj", "down": "down_proj"}
+NUMBERED_PROJECTIONS = {"gate": "w1", "up": "w3", "down": "w2"}
+SIGMOID_GATING = 2  # llama.cpp's number for it
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,14 @@ class Heads:
         if count % kv_count:
             raise config.invalid("num_key_value_heads", f"a divisor of num_attention_heads ({count})")
         return cls(count, kv_count, size)
+
+    @classmethod
+    def read_dividing(cls, config: Settings) -> "Heads":
+        """For the architectures in which llama.cpp knows no other head size than the width over the count."""
+        heads = cls.read(config)
+        if heads.width != config.integer("hidden_size"):
+            raise config.unsupported("head_dim", "llama.cpp needs this model's heads to add up to hidden_size")
+        return heads
 
     @property
     def width(self) -> int:
@@ -122,6 +132,24 @@ def routed_experts(scope: Scope, width: int, experts: Experts, names: Mapping[st
         up = scope.take("up_proj", experts.count, experts.width, width)
     yield "ffn_up_exps.weight", up
     yield "ffn_down_exps.weight", scope.take("down_proj", experts.count, width, experts.width)
+
+
+def numbered_mixture(moe: Scope, width: int, experts: Experts) -> Slots:
+    """A router and experts in Mixtral's names, or in those that transformers 5 gives them."""
+    yield from linear(moe, "gate", "ffn_gate_inp", experts.count, width)
+    names = PROJECTIONS if moe.has("experts.0.gate_proj.weight") else NUMBERED_PROJECTIONS
+    yield from routed_experts(moe.scope("experts"), width, experts, names)
+
+
+def full_width_norms(scope: Scope, heads: Heads) -> Slots:
+    """Query and key norms that span all heads."""
+    yield from norms(scope, heads.width, attn_q_norm="q_norm")
+    yield from norms(scope, heads.kv_width, attn_k_norm="k_norm")
+
+
+def untied(ends: dict[str, Weight]) -> dict[str, Weight]:
+    """For the architectures in which llama.cpp cannot use the embedding as the head."""
+    return ends | {"output.weight": ends.get("output.weight", ends["token_embd.weight"])}
 
 
 def _shape(role: str, width: int, inner: int) -> tuple[int, int]:

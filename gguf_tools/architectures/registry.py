@@ -9,6 +9,25 @@ from gguf_tools.architectures.family import Family
 from gguf_tools.errors import OptionError, UnsupportedError
 from gguf_tools.storage import Settings
 
+# Their names suggest a supported family, but --architecture would not make them one.
+RELATIVES = {
+    "DeepseekV2ForCausalLM": "DeepSeek V3, it picks its experts by softmax",
+    "DeepseekV32ForCausalLM": "DeepSeek V3, it has sparse attention with an indexer",
+    "DeepseekV4ForCausalLM": "DeepSeek V3, it has compressed attention and hyper-connections",
+    "Glm4ForCausalLM": "GLM-4 MoE, it is dense and has norms after its blocks",
+    "Glm4MoeLiteForCausalLM": "GLM-4 MoE, it has latent attention",
+    "GlmMoeDsaForCausalLM": "GLM-4 MoE, it has sparse latent attention with an indexer",
+    "GraniteMoeForCausalLM": "Granite, it has experts",
+    "GraniteMoeHybridForCausalLM": "Granite, it has Mamba layers",
+    "MiniMaxForCausalLM": "MiniMax-M2, it has linear attention",
+    "Mistral4ForCausalLM": "Mistral 3, it has latent attention and experts",
+    "Olmo3ForCausalLM": "OLMo 2, it has sliding layers with a rope of their own",
+    "OlmoForCausalLM": "OLMo 2, it has norms without weights",
+    "PhiForCausalLM": "Phi-3, it runs attention and feed-forward side by side",
+    "PhimoeForCausalLM": "Phi-3, it has experts",
+    "Qwen2MoeForCausalLM": "Qwen3-MoE, it has a gated shared expert",
+}
+
 
 def all_families() -> list[Family]:
     modules = (
@@ -37,12 +56,16 @@ def find_family(config: Settings, chosen: str | None = None) -> Family:
     if not classes and not model_type:
         raise UnsupportedError("config.json: names no architectures and no model_type. Pass --architecture NAME.")
     name = classes[0] if classes else model_type
+    refusal = (
+        f"config.json: the architecture {name} is not supported; `gguf-convert architectures` lists those that are."
+    )
+    if name in RELATIVES:
+        raise UnsupportedError(f"{refusal} Unlike the nearest, {RELATIVES[name]}. Try llama.cpp's own converter.")
     nearest = (
         by_type[model_type].classes[0] if model_type in by_type else _nearest(name, by_class if classes else by_type)
     )
     raise UnsupportedError(
-        f"config.json: the architecture {name} is not supported; `gguf-convert architectures` lists those that are. "
-        f"The nearest is {nearest}: if this model is only that one renamed, pass --architecture {nearest}."
+        f"{refusal} The nearest is {nearest}: if this model is only that one renamed, pass --architecture {nearest}."
     )
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from gguf_tools.storage import Array, Settings
 from gguf_tools.weights import Weight, constant
 
 COMMON_KEYS = {"rope_type", "type", "rope_theta", "partial_rotary_factor", "original_max_position_embeddings"}
-YARN_BETAS = 32.0, 1.0  # llama.cpp's, which most architectures cannot change
+LARGEST_FACTOR = 1e30
 
 
 @dataclass
@@ -24,6 +25,7 @@ class Rope:
     width: int  # the rotated part of a head
     metadata: Metadata = field(default_factory=dict)
     slots: dict[str, Weight] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
 
     @property
     def frequencies(self) -> Array:
@@ -108,6 +110,21 @@ def _llama3(rope: Rope) -> None:
     rope.slots["rope_freqs.weight"] = constant("config.json", 1 / (kept + (1 - kept) / factor))
 
 
+def _longrope(rope: Rope) -> None:
+    parameters, original = rope.parameters, rope.original_context
+    for length in "long", "short":
+        factors = parameters.list_of(f"{length}_factor", float)
+        if len(factors) != rope.width // 2 or not all(0 < factor < LARGEST_FACTOR for factor in factors):
+            raise parameters.invalid(f"{length}_factor", f"a list of {rope.width // 2} numbers above zero")
+        rope.slots[f"rope_factors_{length}.weight"] = constant("config.json", np.array(factors, np.float32))
+    gain = math.sqrt(1 + math.log(max(yarn_factor(rope), 1), max(original, 2)))
+    rope.metadata |= {
+        "rope.scaling.type": "longrope",
+        "rope.scaling.original_context_length": original,
+        "rope.scaling.attn_factor": parameters.number("attention_factor", gain),
+    }
+
+
 def yarn_gain(factor: float, mscale: float = 1) -> float:
     return 0.1 * mscale * math.log(factor) + 1 if factor > 1 else 1.0
 
@@ -126,37 +143,70 @@ def yarn_attention_factor(rope: Rope) -> float:
     return rope.parameters.number("attention_factor", implied)
 
 
-def _yarn_ramp(rope: Rope, betas: tuple[float, float], truncate: bool) -> Array:
-    """For each frequency, how far it goes from unchanged (0) to divided by the factor (1)."""
-    low, high = (rope.width * math.log(rope.original_context / (2 * math.pi * beta), rope.base) / 2 for beta in betas)
-    if truncate:
-        low, high = math.floor(low), math.ceil(high)
-    low, high = max(low, 0), min(high, rope.width - 1)
-    return np.asarray(np.clip((np.arange(rope.width // 2) - low) / (high - low or 0.001), 0, 1))
+class _Ramp(NamedTuple):
+    beta_fast: float
+    beta_slow: float
+    truncate: bool
+
+    def over(self, rope: Rope) -> Array:
+        """For each frequency, how far it goes from unchanged (0) to divided by the factor (1)."""
+        low, high = (
+            rope.width * math.log(rope.original_context / (2 * math.pi * beta), rope.base) / 2
+            for beta in (self.beta_fast, self.beta_slow)
+        )
+        if self.truncate:
+            low, high = math.floor(low), math.ceil(high)
+        low, high = max(low, 0), min(high, rope.width - 1)
+        return np.asarray(np.clip((np.arange(rope.width // 2) - low) / (high - low or 0.001), 0, 1))
 
 
-def _yarn(rope: Rope, *, has_frequency_slot: bool = False) -> None:
+FIXED_RAMP = _Ramp(32.0, 1.0, True)  # llama.cpp's
+
+
+def yarn(rope: Rope, *, has_frequency_slot: bool = False, tolerated: Collection[str] = ()) -> None:
+    """`tolerated` keys are those that published models set and llama.cpp does not read. The user is warned of them."""
     parameters, factor, gain = rope.parameters, yarn_factor(rope), yarn_attention_factor(rope)
     parameters.expect("extrapolation_factor", 1)
     if factor < 1:
         raise parameters.invalid("factor", "1 or more")
-    betas = parameters.number("beta_fast", YARN_BETAS[0]), parameters.number("beta_slow", YARN_BETAS[1])
-    ramp = _yarn_ramp(rope, betas, parameters.flag("truncate", True))
+    wanted = _Ramp(
+        parameters.number("beta_fast", FIXED_RAMP.beta_fast),
+        parameters.number("beta_slow", FIXED_RAMP.beta_slow),
+        parameters.flag("truncate", FIXED_RAMP.truncate),
+    )
+    ramp = wanted.over(rope)
+    is_fixed = factor == 1 or np.array_equal(ramp, FIXED_RAMP.over(rope))
 
-    if np.array_equal(ramp, _yarn_ramp(rope, YARN_BETAS, True)):
+    if has_frequency_slot and not is_fixed:
+        rope.slots["rope_freqs.weight"] = constant("config.json", 1 / (1 - ramp + ramp / factor))
+    else:
+        for key, value, fixed in zip(_Ramp._fields, wanted, FIXED_RAMP, strict=True):
+            if is_fixed or value == fixed:
+                continue
+            if key not in tolerated:
+                raise parameters.unsupported(key, "llama.cpp's YaRN has beta_fast 32 and beta_slow 1, and truncates")
+            rope.metadata[f"rope.scaling.yarn_{key}"] = value
+            rope.warnings.append(_unread(key, value))
         rope.metadata |= {
             "rope.scaling.type": "yarn",
             "rope.scaling.factor": factor,
             "rope.scaling.original_context_length": rope.original_context,
         }
         gain /= yarn_gain(factor)  # which llama.cpp applies by itself
-    elif has_frequency_slot:
-        rope.slots["rope_freqs.weight"] = constant("config.json", 1 / (1 - ramp + ramp / factor))
-    else:
-        key = "beta_fast" if betas[0] != YARN_BETAS[0] else "beta_slow" if betas[1] != YARN_BETAS[1] else "truncate"
-        raise parameters.unsupported(key, "llama.cpp's YaRN has beta_fast 32 and beta_slow 1, and truncates")
     if not math.isclose(gain, 1):
         rope.metadata["rope.scaling.attn_factor"] = gain
+
+
+def _unread(key: str, value: float) -> str:
+    if key == "truncate":
+        return (
+            "The config asks for YaRN without truncation, which llama.cpp does not have. Some rotary frequencies "
+            "differ from the source's, as in every GGUF of this model."
+        )
+    return (
+        f"Run this model with --yarn-{key.replace('_', '-')} {value:g}. The file records that value, but llama.cpp "
+        "does not read it for this architecture, and would rotate positions differently from the source."
+    )
 
 
 YARN_KEYS = {
@@ -164,10 +214,11 @@ YARN_KEYS = {
     *("extrapolation_factor", "finetuned"),
 }
 UNSCALED = Scaling(lambda _: None, {"factor"})
+LONGROPE = Scaling(_longrope, {"factor", "attention_factor", "long_factor", "short_factor"})
 
 # What every architecture can run, and what those with a `rope_freqs` slot can.
-BASIC_SCALINGS = {"linear": Scaling(_linear, {"factor"}), "yarn": Scaling(_yarn, YARN_KEYS)}
+BASIC_SCALINGS = {"linear": Scaling(_linear, {"factor"}), "yarn": Scaling(yarn, YARN_KEYS)}
 FREQUENCY_SCALINGS = BASIC_SCALINGS | {
-    "yarn": Scaling(lambda rope: _yarn(rope, has_frequency_slot=True), YARN_KEYS),
+    "yarn": Scaling(lambda rope: yarn(rope, has_frequency_slot=True), YARN_KEYS),
     "llama3": Scaling(_llama3, {"factor", "low_freq_factor", "high_freq_factor"}),
 }

@@ -12,9 +12,7 @@ DEFAULTS = {"max_position_embeddings": 32768, "rms_norm_eps": 1e-6, "rope_theta"
 
 
 def qwen2(source: Scope, config: Settings) -> Model:
-    heads = Heads.read(config)
-    if heads.width != config.integer("hidden_size"):
-        raise config.unsupported("head_dim", "llama.cpp's Qwen2 needs heads that add up to hidden_size")
+    Heads.read_dividing(config)
     return _model("qwen2", source, config)
 
 
