@@ -93,6 +93,8 @@ class Mixture:
 def add_predictor(model: Model, decoder: Decoder, block: Callable[[Scope, int], Slots]) -> None:
     """It is stored as one more layer, with or without an embedding and a head of its own."""
     layer, width = decoder.body.scope(f"layers.{decoder.layers}"), decoder.width
+    if layer.has("input_layernorm.weight") and not layer.has("enorm.weight"):
+        return  # an ordinary layer too many, which the accounting refuses
 
     def slots() -> Slots:
         yield from block(layer, decoder.layers)

@@ -142,7 +142,7 @@ def kimi_k25(source: Scope, config: Settings) -> Model:
 
 
 def _yarn(rope: Rope) -> None:
-    """Besides the gain of the rotated values there is one of whole queries and keys, which llama.cpp derives from it."""
+    """There are two gains: of the rotated values, and of whole queries and keys. llama.cpp takes their ratio."""
     yarn(rope, tolerated={"beta_fast", "beta_slow"})
     factor, rotated_gain = yarn_factor(rope), yarn_attention_factor(rope)
     if factor == 1:

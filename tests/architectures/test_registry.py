@@ -1,0 +1,93 @@
+import json
+
+import pytest
+
+import gguf_tools
+from gguf_tools.architectures import all_families, find_family
+from gguf_tools.architectures.registry import RELATIVES
+from gguf_tools.errors import ConversionError, OptionError, UnsupportedError
+from gguf_tools.storage import Settings
+from tests.support.corpus import LLAMA, corpus, writable_copy
+from tests.support.files import edit_json, gguf_data, gguf_metadata
+
+
+def find(chosen=None, **config):
+    return find_family(Settings(config, "config.json"), chosen)
+
+
+def test_no_name_has_two_meanings():
+    families = all_families()
+    owners = {}
+    for family in families:
+        for name in family.name, *family.classes, *family.model_types:
+            assert owners.setdefault(name.lower(), family.name) == family.name
+    assert not owners.keys() & {name.lower() for name in RELATIVES}
+
+
+def test_the_class_goes_before_the_model_type():
+    assert find(architectures=["Qwen2ForCausalLM"], model_type="llama").name == "Qwen2"
+
+
+@pytest.mark.parametrize("classes", [[], ["LlamaModel"]])
+def test_the_model_type_serves_where_no_head_is_named(classes):
+    assert find(architectures=classes, model_type="llama").name == "Llama"
+
+
+@pytest.mark.parametrize("chosen", ["Qwen3MoeForCausalLM", "qwen3_moe", "QWEN3-MOE"])
+def test_a_family_is_chosen_by_any_of_its_names(chosen):
+    assert find(chosen, architectures=["LlamaForCausalLM"]).name == "Qwen3-MoE"
+
+
+@pytest.mark.parametrize(
+    ("config", "nearest"),
+    [
+        ({"architectures": ["MyMixtralForCausalLM"]}, "MixtralForCausalLM"),
+        ({"architectures": ["AcmeForCausalLM"], "model_type": "granite"}, "GraniteForCausalLM"),
+        ({"architectures": ["LlamaForSequenceClassification"], "model_type": "llama"}, "LlamaForCausalLM"),
+        ({"model_type": "gptoss"}, "gpt_oss"),
+    ],
+)
+def test_an_unknown_architecture_is_refused_with_the_nearest(config, nearest):
+    name = config.get("architectures", [config.get("model_type")])[0]
+    with pytest.raises(UnsupportedError, match=f"{name} is not supported.*--architecture {nearest}"):
+        find(**config)
+
+
+def test_a_config_without_names_is_refused():
+    with pytest.raises(UnsupportedError, match="--architecture"):
+        find()
+
+
+def test_a_misspelt_choice_is_refused_with_the_nearest():
+    with pytest.raises(OptionError, match=r"mixtrel is unknown.* mixtral"):
+        find("mixtrel")
+
+
+@pytest.mark.parametrize(
+    "name", ["deepseek-ai--DeepSeek-V3.2", "nvidia--DeepSeek-V4-Flash-NVFP4", "nvidia--GLM-5.1-NVFP4"]
+)
+def test_relatives_with_other_maths_are_refused_without_the_offer_to_rename(name):
+    config = json.loads((corpus() / "configs" / name / "config.json").read_bytes())
+    with pytest.raises(UnsupportedError, match=f"{config['architectures'][0]} is not supported.*Unlike") as refusal:
+        find(**config)
+    assert "--architecture" not in str(refusal.value)
+
+
+@pytest.fixture
+def renamed(tmp_path):
+    folder = writable_copy(LLAMA, tmp_path)
+    with edit_json(folder) as config:
+        config.update(architectures=["AcmeForCausalLM"], model_type="acme")
+    return folder
+
+
+def test_a_renamed_model_converts_as_the_original(renamed, out, tmp_path):
+    gguf_tools.convert(LLAMA, tmp_path / "original.gguf", sync=False)
+    gguf_tools.convert(renamed, out, architecture="llama", sync=False)
+    assert gguf_data(out) == gguf_data(tmp_path / "original.gguf")
+    assert gguf_metadata(out)["gguf_tools.overrides"] == ["--architecture llama"]
+
+
+def test_a_wrong_choice_fails_the_accounting(renamed):
+    with pytest.raises(ConversionError, match="q_norm.weight: is missing"):
+        gguf_tools.plan(renamed, architecture="qwen3", set={"rope_parameters": None})
