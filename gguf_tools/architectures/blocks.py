@@ -73,6 +73,19 @@ class Experts:
     def metadata(self) -> Metadata:
         return {"expert_count": self.count, "expert_used_count": self.used, "expert_feed_forward_length": self.width}
 
+    def groups(self, config: Settings) -> Metadata:
+        """For a router that first picks groups of experts."""
+        count = config.integer("n_group", 1)
+        used = config.integer("topk_group", count, most=count)
+        size, rest = divmod(self.count, count)
+        if used == count:  # which llama.cpp takes only as one group
+            count = used = 1
+        elif rest or size < 2:
+            raise config.invalid("n_group", f"such that {self.count} experts form equal groups of 2 or more")
+        elif used * size < self.used:
+            raise config.invalid("topk_group", f"enough groups to hold {self.used} experts")
+        return {"expert_group_count": count, "expert_group_used_count": used}
+
 
 def norms(scope: Scope, width: int, **names: str) -> Slots:
     """Each keyword is a slot, and its value the stored module."""

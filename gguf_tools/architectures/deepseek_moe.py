@@ -62,32 +62,16 @@ class Mixture:
 
     @property
     def metadata(self) -> Metadata:
-        groups, used_groups = self._groups()
         return {
             "feed_forward_length": self.dense_width,
             "leading_dense_block_count": self.dense_layers,
             **self.experts.metadata,
             "expert_shared_count": self.shared,
-            "expert_group_count": groups,
-            "expert_group_used_count": used_groups,
+            **self.experts.groups(self.config),
             "expert_gating_func": SIGMOID_GATING,
             "expert_weights_scale": self.config.number("routed_scaling_factor"),
             "expert_weights_norm": self.config.flag("norm_topk_prob", False),
         }
-
-    def _groups(self) -> tuple[int, int]:
-        groups = self.config.integer("n_group", 1)
-        used = self.config.integer("topk_group", groups, most=groups)
-        if used == groups:  # which llama.cpp takes only as one group
-            return 1, 1
-        size, rest = divmod(self.experts.count, groups)
-        if rest or size < 2:
-            raise self.config.invalid(
-                "n_group", f"such that {self.experts.count} experts form equal groups of 2 or more"
-            )
-        if used * size < self.experts.used:
-            raise self.config.invalid("topk_group", f"enough groups to hold {self.experts.used} experts")
-        return groups, used
 
 
 def add_predictor(model: Model, decoder: Decoder, block: Callable[[Scope, int], Slots]) -> None:

@@ -89,5 +89,5 @@ def test_a_renamed_model_converts_as_the_original(renamed, out, tmp_path):
 
 
 def test_a_wrong_choice_fails_the_accounting(renamed):
-    with pytest.raises(ConversionError, match="q_norm.weight: is missing"):
+    with pytest.raises(ConversionError, match=r"q_norm\.weight: is missing"):
         gguf_tools.plan(renamed, architecture="qwen3", set={"rope_parameters": None})

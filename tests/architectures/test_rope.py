@@ -72,10 +72,10 @@ def test_the_comparison_fails_when_any_rope_setting_is_lost(settings, tmp_path, 
     assert_exact(model, tmp_path, out, LONG)
     whole = out.read_bytes()
     names = {name for name in (*gguf_metadata(out), *gguf_tensors(out)) if "rope" in name}
-    # These are llama.cpp's defaults, or serve only short contexts.
+    # These are llama.cpp's defaults, serve only short contexts, or are needed to load the file at all.
     names -= {"llama.rope.dimension_count", "rope_factors_short.weight"}
     names -= {"llama.rope.freq_base"} if settings["rope_theta"] == 1e4 else set()
-    names -= {"llama.rope.scaling.type"} if settings is LINEAR else set()
+    names -= {"llama.rope.scaling.type"} if settings in (LINEAR, LONGROPE) else set()
     assert names
     for name in sorted(names):
         out.write_bytes(whole)

@@ -69,7 +69,9 @@ class LatentAttention:
             config.integer("num_attention_heads", most=4096),
             config.integer("q_lora_rank", 0, least=0),
             config.integer("kv_lora_rank"),
-            *(config.integer(key, most=4096) for key in ("qk_nope_head_dim", "qk_rope_head_dim", "v_head_dim")),
+            config.integer("qk_nope_head_dim", most=4096),
+            config.integer("qk_rope_head_dim", most=4096),
+            config.integer("v_head_dim", most=4096),
             config.flag("rope_interleave", True),
         )
 
@@ -113,7 +115,7 @@ class LatentAttention:
         if self.is_interleaved:
             return None
         head = np.concatenate([np.arange(unrotated), unrotated + paired_halves(1, self.rotated)])
-        return np.add.outer(np.arange(heads) * len(head), head).ravel()
+        return np.arange(heads * len(head)).reshape(heads, -1)[:, head].ravel()
 
 
 def deepseek_v3(source: Scope, config: Settings) -> Model:
@@ -123,7 +125,9 @@ def deepseek_v3(source: Scope, config: Settings) -> Model:
         raise config.unsupported("q_lora_rank", f"llama.cpp takes a model of {decoder.layers} layers to have none")
     rope = read_rope(config, attention.rotated, {"yarn": Scaling(_yarn, YARN_KEYS)})
 
-    def block(layer: Scope, index: int) -> Slots:
+    def block(_: Scope, index: int) -> Slots:
+        # When it saves Kimi K2.5, transformers 5 gives these layers the name of the vision tower's.
+        layer = decoder.body.locate("input_layernorm.weight", f"layers.{index}", f"blocks.{index}")
         yield from norms(layer, decoder.width, attn_norm="input_layernorm", ffn_norm="post_attention_layernorm")
         yield from attention.slots(layer.scope("self_attn"))
         yield from mixture.slots(layer.scope("mlp"), index)
@@ -157,7 +161,7 @@ def _yarn(rope: Rope) -> None:
         rope.metadata["rope.scaling.attn_factor"] = rotated_gain
 
 
-TINY_LATENT = TINY | TINY_MIXTURE | {"q_lora_rank": 256, "kv_lora_rank": 256, "qk_nope_head_dim": 64, "v_head_dim": 64}
+TINY_LATENT = TINY | TINY_MIXTURE | {"kv_lora_rank": 256, "qk_nope_head_dim": 64, "v_head_dim": 64}
 
 FAMILIES = [
     Family(
@@ -166,7 +170,7 @@ FAMILIES = [
         ("DeepseekV3ForCausalLM",),
         ("deepseek_v3", "kimi_k2"),
         deepseek_v3,
-        TINY_LATENT,
+        TINY_LATENT | {"q_lora_rank": 256, "num_nextn_predict_layers": 1},
     ),
     Family(
         "Kimi K2.5",

@@ -50,6 +50,6 @@ FAMILIES = [
         ("Glm4MoeForCausalLM",),
         ("glm4_moe",),
         glm4_moe,
-        TINY | TINY_MIXTURE | {"attention_bias": True},
+        TINY | TINY_MIXTURE | {"attention_bias": True, "num_nextn_predict_layers": 1},
     )
 ]

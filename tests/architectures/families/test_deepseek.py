@@ -3,7 +3,7 @@ import subprocess
 import pytest
 
 import gguf_tools
-from tests.support.files import gguf_tensors
+from tests.support.files import edit_tensors, gguf_tensors
 from tests.support.models import EXACT_NMSE
 from tests.support.runtimes import logit_nmse, need
 from tests.support.variants import (
@@ -82,10 +82,14 @@ def test_kimi_k2_is_exact_with_the_flag_that_the_warning_names(tmp_path, out):
     assert error("--yarn-beta-fast", "1") <= EXACT_NMSE < error()
 
 
-def test_kimi_k25_converts_its_language_model(tmp_path, out):
+@pytest.mark.parametrize("layers", ["layers", "blocks"], ids=["as published", "as transformers saves it"])
+def test_kimi_k25_converts_its_language_model(layers, tmp_path, out):
     vision = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
     text = SHAPE | {"model_type": "kimi_k2", "rms_norm_eps": 1e-5, "rope_parameters": dict(PUBLISHED)}
     model = build_wrapped(tmp_path, "kimi_k25", text, vision, tie_word_embeddings=False, projection_hidden_size=16)
+    with edit_tensors(tmp_path) as tensors:
+        for name in list(tensors):
+            tensors[name.replace("model.blocks.", f"model.{layers}.")] = tensors.pop(name)
     report = assert_exact(model, tmp_path, out)
     assert any("vision tower" in reason for reason in report.dropped)
 
