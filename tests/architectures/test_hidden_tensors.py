@@ -1,4 +1,4 @@
-"""What logits cannot show: the scale of a projection that only feeds a norm, MTP layers, and LongRoPE's long factors."""
+"""What logits cannot show: the scale of a projection before a norm, MTP layers, and LongRoPE's long factors."""
 
 import json
 
