@@ -6,6 +6,9 @@ from numpy import float32, int32, uint8, uint32, uint64
 
 from gguf_tools.kernels.fp8 import e4m3_value
 from gguf_tools.kernels.jit import Array, bits_of, float_of, inlined, kernel, store_word
+from gguf_tools.kernels.vectors import Vector, convert, greater, interleave, loader, store, view, where
+
+load_pairs = loader(8)
 
 
 @inlined
@@ -19,6 +22,20 @@ def twice_e2m1(code: Any) -> Any:
 def e2m1_value(code: Any) -> Any:
     size = float32(int32(twice_e2m1(code))) * float32(0.5)
     return float_of(uint32(bits_of(size) | uint32((code & 8) << 28)))
+
+
+@inlined
+def twice_e2m1_sizes(codes: Vector) -> Vector:
+    """Of the low nibbles."""
+    sizes = codes & 7
+    return where(sizes > 6, 12, sizes + greater(sizes, 4) - 4)
+
+
+@inlined
+def e2m1_values(pairs: Vector) -> Vector:
+    codes = interleave(pairs, pairs >> 4)
+    sizes = convert(convert(twice_e2m1_sizes(codes), int32), float32) * 0.5
+    return view(view(sizes, int32) | (convert(codes & 8, int32) << 28), float32)
 
 
 @inlined
@@ -62,10 +79,6 @@ def unrepack(blocks: Array, words: Array, scale_words: Array) -> None:
 
 @kernel
 def decode(codes: Array, scales: Array, scale: float32, out: Array) -> None:
-    for i in range(codes.size):
-        out[2 * i] = e2m1_value(codes[i])
-        out[2 * i + 1] = e2m1_value(codes[i] >> 4)
     for block in range(scales.size):
-        factor = e4m3_value(scales[block]) * scale
-        for k in range(16):
-            out[16 * block + k] *= factor
+        pairs = load_pairs(codes, 8 * block)
+        store(out, 16 * block, e2m1_values(pairs) * (e4m3_value(scales[block]) * scale))

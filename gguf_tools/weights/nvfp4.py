@@ -10,6 +10,7 @@ from gguf_tools.weights.encoding import BadValuesError, Band, Encoding, Loss, Ou
 from gguf_tools.weights.floats import E4M3_NAN, INFINITY_BITS
 
 SUB_BLOCK = 16
+NEGLIGIBLE_SCALE = 1e-20  # no fp16 is small enough for what it multiplies
 
 
 @dataclass(frozen=True)
@@ -36,23 +37,10 @@ class Nvfp4(Encoding):
         return out
 
     def fold(self, band: Band, scale: float, out: Array, reader: Reader) -> Loss:
-        codes, scales = band[0].ravel(), band[1].ravel()
-        unit = np.float32(scale / 2 / 512)  # the codes are doubled, and the scales counted in 2⁻⁹
-        if abs(unit) < np.finfo(np.float32).tiny:
+        if abs(scale) < NEGLIGIBLE_SCALE:
             out.fill(0)
             return Loss(0, 0)
-        grid = len(scales) // SUB_BLOCK, SUB_BLOCK
-        pairs, squares = reader.array((2, len(codes)), np.uint16)
-        units, energies = reader.array(grid, np.int32), reader.array(grid, np.float32)
-        halves, steps = reader.array(grid[:1], np.uint16), reader.array(grid, np.uint8)
-
-        fold = kernels.nvfp4_fold
-        fold.unpack(codes, pairs, squares)
-        fold.weigh(scales, squares.view(np.uint64), units.ravel(), energies.ravel())
-        loss = Loss(*fold.choose(units, energies, abs(unit), halves, steps))
-        if halves.max() >= INFINITY_BITS["F16"]:
+        largest, *loss = kernels.nvfp4_fold.fold(band[0].ravel(), band[1].ravel(), np.float32(scale), out)
+        if largest >= INFINITY_BITS["F16"]:
             raise OutOfRangeError
-        if scale < 0:
-            halves |= 0x8000
-        fold.pack(pairs.view(np.uint64), halves, steps.ravel(), out.ravel())
-        return loss
+        return Loss(*loss)

@@ -1,4 +1,3 @@
-
 from tests.support.models import build_model
 from tests.support.variants import (
     assert_exact,
