@@ -1,5 +1,6 @@
 """The `general.*` keys: what the model card, the config and the folder's name say about a model."""
 
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +22,7 @@ LISTS = {"tags", "language", "languages", "datasets", "dataset", "base_model", "
 SAMPLING = {"top_k": "top_k", "top_p": "top_p", "min_p": "min_p", "temperature": "temp"}
 SCALARS = {gguf.GGUFValueType.INT32: np.int32, gguf.GGUFValueType.FLOAT32: np.float32}
 NOT_IN_FILE_NAMES = re.compile(r"[^\w.+-]+")
+DEVICES = re.compile(r"(?i)^(con|prn|aux|nul|com\d|lpt\d)\.")  # to Windows, whatever follows the dot
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,8 @@ class Card:
         facts = self.facts
         name = gguf.naming_convention(facts.name, facts.basename, facts.finetune, facts.version, facts.size_label, None)
         stem = NOT_IN_FILE_NAMES.sub("-", name).strip(".-").encode()[:150].decode(errors="ignore")
-        return f"{stem or 'model'}-{file_type}.gguf"
+        stem = DEVICES.sub(r"\1-", stem) or "model"
+        return os.fsdecode(f"{stem}-{file_type}.gguf".encode())  # UTF-8, whatever the locale
 
 
 def read_card(folder: Folder, config: Settings, model: Model) -> Card:

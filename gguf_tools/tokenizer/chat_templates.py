@@ -9,7 +9,9 @@ NAMED_FILE = re.compile(r"additional_chat_templates/(.+)\.jinja")
 
 
 def read_chat_templates(folder: Folder, settings: Settings) -> Metadata:
-    templates = _from_files(folder) or _from_key(folder.read_settings("chat_template.json")) or _from_key(settings)
+    templates = _from_files(folder)
+    if "default" not in templates:
+        templates = (_from_key(folder.read_settings("chat_template.json")) or _from_key(settings)) | templates
     metadata: Metadata = {}
     if "default" in templates:
         metadata["tokenizer.chat_template"] = templates.pop("default")

@@ -1,7 +1,7 @@
 """BPE merges, as `left right` strings in order of rank."""
 
 from collections.abc import Iterable, Sequence
-from itertools import pairwise, repeat
+from itertools import count, pairwise, repeat
 from typing import Any
 
 from gguf_tools.errors import SourceError
@@ -32,7 +32,7 @@ def scores_from_merges(tokens: Sequence[str | None], merges: Sequence[str]) -> l
 
 def out_of_reach(tokens: Iterable[str], merges: Sequence[str]) -> list[str]:
     """The tokens that merging their own characters does not produce. Only these depend on `ignore_merges`."""
-    ranks = {merges[rank]: rank for rank in reversed(range(len(merges)))}
+    ranks = dict(zip(reversed(merges), count(len(merges), -1), strict=False))
     return [token for token in tokens if not _merges_whole(token, ranks)]
 
 

@@ -65,6 +65,8 @@ RULES = (
     Rule("smollm", (DIGIT, GPT2)),
     Rule("gpt-2", (GPT2,)),
 )
+# The libraries of these ignore merges, and llama.cpp has no rule that does.
+ALWAYS_MERGING = ("gpt-4o", "kimi-k2")
 
 # The names that every supported build loads.
 NAMES = """

@@ -6,7 +6,7 @@ from gguf_tools import limits
 from gguf_tools.errors import SourceError, UnsupportedError
 from gguf_tools.storage import Folder
 from gguf_tools.tokenizer.ranks import merges_of, read_ranked
-from gguf_tools.tokenizer.splitting import find_rule
+from gguf_tools.tokenizer.splitting import ALWAYS_MERGING, find_rule
 from gguf_tools.tokenizer.vocabulary import AddedToken, Vocabulary
 
 FILE = "tiktoken.model"
@@ -42,6 +42,8 @@ def read(folder: Folder, pre: str | None, file: str = FILE) -> Vocabulary:
             "Add the model's tokenizer.json, or pass --pre-tokenizer NAME."
         )
     vocabulary = Vocabulary(file, "gpt2", pre, list(ranked), merges=merges_of(ranked))
+    if pre in ALWAYS_MERGING:
+        vocabulary.warn_of_unmerged()
     if pre == meta_rule:
         vocabulary.roles, vocabulary.adds_bos = {"bos": "<|begin_of_text|>", "eos": "<|end_of_text|>"}, True
         if "added_tokens_decoder" not in folder.read_settings("tokenizer_config.json"):

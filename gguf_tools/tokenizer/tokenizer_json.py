@@ -7,7 +7,7 @@ from gguf_tools.storage import Folder, Settings
 from gguf_tools.storage.text import check_depth
 from gguf_tools.tokenizer.large_json import read_with_merges
 from gguf_tools.tokenizer.merges import out_of_reach
-from gguf_tools.tokenizer.splitting import WAY_OUT, find_rule, patterns_of, steps_of, unsupported_step
+from gguf_tools.tokenizer.splitting import ALWAYS_MERGING, WAY_OUT, find_rule, patterns_of, steps_of, unsupported_step
 from gguf_tools.tokenizer.vocabulary import AddedToken, Vocabulary, tokens_by_id
 
 FILE = "tokenizer.json"
@@ -50,13 +50,13 @@ def _name_rule(
     vocabulary.pre = rule.name
     if rule.ignores_merges == ignores_merges:
         return
-    mismatch = f"has ignore_merges {str(ignores_merges).lower()}, unlike llama.cpp's rule {rule.name}"
-    if rule.name == "gpt-4o":  # as in every published vocabulary of this kind, for which there is no other rule
-        vocabulary.warnings.append(f"The tokenizer {mismatch}. A token that no merges lead to is split there.")
-        return
-    normal = (token for number, token in enumerate(vocabulary.tokens) if token and number not in vocabulary.types)
-    if differing := out_of_reach(normal, vocabulary.merges or ()):
-        raise UnsupportedError(f"{FILE}: {mismatch}, which changes the ids of {some_of(differing)}. {WAY_OUT}")
+    if rule.name in ALWAYS_MERGING:
+        vocabulary.warn_of_unmerged()
+    elif differing := out_of_reach(vocabulary.normal_tokens(), vocabulary.merges or ()):
+        raise UnsupportedError(
+            f"{FILE}: has ignore_merges {str(ignores_merges).lower()}, unlike llama.cpp's rule {rule.name}, "
+            f"which changes the ids of {some_of(differing)}. {WAY_OUT}"
+        )
 
 
 def _as_sentencepiece(vocabulary: Vocabulary, model: Settings, steps: list[Settings], *, checked: bool) -> None:

@@ -7,8 +7,11 @@ from typing import Any, NamedTuple
 from gguf import TokenType
 
 from gguf_tools import limits
-from gguf_tools.errors import SourceError
+from gguf_tools.errors import SourceError, some_of
 from gguf_tools.storage import Settings
+from gguf_tools.tokenizer.merges import out_of_reach
+
+APPENDED = 4096
 
 
 class AddedToken(NamedTuple):
@@ -56,6 +59,14 @@ class Vocabulary:
             self.added.setdefault(text, token)
             if self.types.get(number) != TokenType.UNKNOWN:
                 self.types[number] = TokenType.CONTROL if special else TokenType.USER_DEFINED
+
+    def normal_tokens(self) -> list[str]:
+        return [token for number, token in enumerate(self.tokens) if token and number not in self.types]
+
+    def warn_of_unmerged(self) -> None:
+        """Trying every token takes seconds. Training leaves none out of reach, so this tries where people append."""
+        if unmerged := out_of_reach(self.normal_tokens()[-APPENDED:], self.merges or ()):
+            self.warnings.append(f"No merges lead to the tokens {some_of(unmerged)}, so llama.cpp will split them.")
 
 
 def tokens_by_id(ids: Any, file: str) -> list[str | None]:
