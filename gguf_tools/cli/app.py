@@ -7,9 +7,12 @@ import typer
 from typer.core import TyperGroup
 
 from gguf_tools.cli.architectures import architectures
+from gguf_tools.cli.batch import batch
 from gguf_tools.cli.convert import convert
+from gguf_tools.cli.inspect import inspect
 from gguf_tools.cli.probe import probe
 from gguf_tools.cli.process import as_a_command
+from gguf_tools.cli.verify import verify
 from gguf_tools.version import __version__
 
 
@@ -26,8 +29,8 @@ class ConvertByDefault(TyperGroup):
         return ["[OPTIONS] SOURCE [OUT]", "|", "COMMAND ..."]
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
-        default = self.commands["convert"]
-        for title, parameters in ("Converting", default.params), ("Options", self.get_params(ctx)):
+        converting = sorted(self.commands["convert"].params, key=lambda each: each.param_type_name != "argument")
+        for title, parameters in ("Converting", converting), ("Options", self.get_params(ctx)):
             with formatter.section(title):
                 formatter.write_dl([record for each in parameters if (record := each.get_help_record(ctx))])
         self.format_commands(ctx, formatter)
@@ -35,6 +38,9 @@ class ConvertByDefault(TyperGroup):
 
 app = typer.Typer(cls=ConvertByDefault, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
 app.command()(convert)
+app.command()(batch)
+app.command()(inspect)
+app.command()(verify)
 app.command()(probe)
 app.command()(architectures)
 

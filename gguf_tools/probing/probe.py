@@ -29,7 +29,7 @@ def probe(name: PathLike, architectures: Collection[str], watch: Watch) -> Build
 
 def measure(runtime: Runtime, architectures: Collection[str]) -> Build:
     try:
-        return _measure(runtime, [family for family in all_families() if family.architecture in architectures])
+        return _measure(runtime, [each for each in all_families() if each.tiny and each.architecture in architectures])
     except OSError as error:
         raise OutputError(
             f"{runtime.folder}: cannot hold the test models ({error.strerror or error}). Set TMPDIR to another folder."

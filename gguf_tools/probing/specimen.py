@@ -58,7 +58,7 @@ class Specimen:
         self.tensors: Tensors = {}
         with Reader() as reader:
             for name, weight in model.slots.items():
-                if must_be_f32(name, weight) or name in model.allowed_types:
+                if must_be_f32(name, weight) or name in model.allowed_types or model.only_drafts(name):
                     self.tensors[name] = floats(name, weight.load(reader))
                 else:
                     self.slots.setdefault(slot_of(name), []).append(name)

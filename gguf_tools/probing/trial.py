@@ -45,8 +45,9 @@ class Trial:
         """`types` are those with side tensors that the runtime loads."""
         effects = {slot: self._effect([slot], ggml.F32) for slot in slots}
         for slot, effect in effects.items():
-            if effect is Effect.REFUSED and ggml.NVFP4 in types and self._effect([slot], ggml.NVFP4) is Effect.ONCE:
-                effects[slot] = Effect.ONLY_NVFP4
+            if effect is Effect.REFUSED and ggml.NVFP4 in types:
+                beside_nvfp4 = self._effect([slot], ggml.NVFP4)
+                effects[slot] = Effect.ONLY_NVFP4 if beside_nvfp4 is Effect.ONCE else beside_nvfp4
         # Real files have other types, and input scales. That these change nothing is seen for many slots at once.
         for kind in types:
             sound = [slot for slot in slots if effects[slot] is Effect.ONCE]

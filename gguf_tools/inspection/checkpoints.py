@@ -1,0 +1,58 @@
+"""A checkpoint, and what its conversion would be."""
+
+import os
+
+from gguf_tools.findings import InspectedTensor, Inspection
+from gguf_tools.inspection.builds import verdicts
+from gguf_tools.options import Options, PathLike
+from gguf_tools.pipeline import read_source
+from gguf_tools.planning import PlannedTensor, TypePolicy, make_plan, resolve_target
+from gguf_tools.planning.targets import DEFAULT_TARGET
+from gguf_tools.planning.verdicts import Contents, is_beside
+from gguf_tools.weights import Piece
+
+SIDE_SUFFIXES = ("scale", "input_scale", "k_scale", "v_scale")
+
+
+def inspect_checkpoint(path: PathLike, options: Options) -> Inspection:
+    target = resolve_target(os.fspath(options.get("target", DEFAULT_TARGET)))
+    source = read_source(path, options)
+    plan = make_plan(source.model, target, TypePolicy.from_options(options))
+    entries = {tensor.name: tensor.entry for tensor in plan.tensors}
+
+    def is_side(name: str) -> bool:
+        stem, _, suffix = name.rpartition(".")
+        weight = entries.get(f"{stem}.weight")
+        return suffix in SIDE_SUFFIXES and weight is not None and is_beside(entries[name], weight)
+
+    return Inspection(
+        path=source.folder.label,
+        kind="checkpoint",
+        architecture=plan.architecture,
+        target=plan.target,
+        tensors=tuple(_describe(tensor) for tensor in plan.tensors if not is_side(tensor.name)),
+        builds=() if source.model.runtime else verdicts(Contents(plan.architecture, entries), target),
+        notes=plan.notices + plan.warnings,
+    )
+
+
+def _describe(tensor: PlannedTensor) -> InspectedTensor:
+    pieces = tensor.weight.pieces
+    return InspectedTensor(
+        name=tensor.name,
+        shape=tensor.weight.shape,
+        scheme=tensor.scheme,
+        size=round(sum(map(_stored_bytes, pieces))),
+        type=tensor.type.name,
+        scales=tuple(piece.scale for piece in pieces) if tensor.fate else (),
+        fate=tensor.fate.value if tensor.fate else None,
+        reason=tensor.reason or None,
+    )
+
+
+def _stored_bytes(piece: Piece) -> float:
+    """Its share of its matrix's codes and scales."""
+    matrix = piece.matrix
+    values = matrix.shape[0] * matrix.shape[1]
+    stored = (getattr(plane, "tensor", None) for plane in matrix.planes)
+    return (sum(tensor.nbytes for tensor in stored if tensor) or 4 * values) * piece.height * piece.width / values

@@ -1,0 +1,59 @@
+"""A GGUF file, ours or not."""
+
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from gguf_tools.errors import some_of
+from gguf_tools.findings import InspectedTensor, Inspection, Verdict
+from gguf_tools.gguf_file import Header, PlacedTensor, read_file
+from gguf_tools.inspection.builds import verdicts
+from gguf_tools.options import Options
+from gguf_tools.planning import Fate, resolve_target
+from gguf_tools.planning.builds import NEWER_TYPES
+from gguf_tools.planning.scales import is_trivial
+from gguf_tools.planning.targets import DEFAULT_TARGET
+from gguf_tools.planning.verdicts import Contents, side_scales
+
+
+def inspect_file(path: Path, options: Options) -> Inspection:
+    header = read_file(path)
+    scales = side_scales(header)
+    sides = {name.removesuffix("weight") + "scale" for name in scales}
+    builds = verdicts(Contents.read(header), resolve_target(os.fspath(options.get("target", DEFAULT_TARGET))))
+    target = header.get("gguf_tools.target")
+    return Inspection(
+        path=str(path),
+        kind="gguf",
+        architecture=header.architecture,
+        target=target if isinstance(target, str) else None,
+        tensors=tuple(
+            _describe(tensor, scales.get(name, []))
+            for name, tensor in header.tensors.items()
+            if name not in sides and not name.endswith((".input_scale", ".k_scale", ".v_scale"))
+        ),
+        builds=builds,
+        notes=tuple(_notes(header, scales, builds)),
+    )
+
+
+def _describe(tensor: PlacedTensor, scales: list[float]) -> InspectedTensor:
+    fate = (Fate.TRIVIAL if all(map(is_trivial, scales)) else Fate.SIDE_TENSOR).value if scales else None
+    kind, finite = tensor.type.name, tuple(filter(math.isfinite, scales))  # JSON has no NaN
+    return InspectedTensor(tensor.name, tensor.shape, kind, tensor.nbytes, kind, finite, fate, None)
+
+
+def _notes(header: Header, scales: dict[str, list[float]], builds: tuple[Verdict, ...]) -> Iterator[str]:
+    newer = {name: tensor.type.name for name, tensor in header.tensors.items() if tensor.type.name in NEWER_TYPES}
+    if broken := [name for name, values in scales.items() if not all(map(math.isfinite, values))]:
+        yield f"The scale of {some_of(broken)} is NaN or infinite, so the file is damaged, whatever the build."
+    if bare := [name for name in newer if name not in scales]:
+        yield (
+            f"There is no scale beside {some_of(bare, 1)}. That is right only if the checkpoint had none, "
+            "which `gguf-convert verify` can tell."
+        )
+    if any(verdict.status in ("wrong", "refused") for verdict in builds):
+        yield "To repair it for your build: gguf-convert OLD.gguf NEW.gguf --target TARGET"
+    if newer:
+        yield f"Apple GPUs cannot run {' or '.join(sorted(set(newer.values())))}: for a Mac, use --target portable."

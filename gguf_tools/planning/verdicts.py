@@ -1,0 +1,106 @@
+"""Judges a finished file, whoever wrote it, by what is known of a build."""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from math import prod
+
+from gguf_tools.findings import Verdict
+from gguf_tools.gguf_file import Entry, Header, PlacedTensor
+from gguf_tools.planning.builds import CACHE_SCALES, LAYOUTS, Build, Effect, known_builds
+from gguf_tools.planning.scales import is_trivial
+from gguf_tools.planning.tensor import slot_of
+from gguf_tools.storage import FLOATS, Reader
+from gguf_tools.storage.tensor import as_float32
+
+
+class Cause(StrEnum):
+    TYPE = "type not loaded"
+    LAYOUT = "layout not loaded"
+    REFUSED = "scale refused"
+    IGNORED = "scale ignored"
+    TWICE = "scale applied twice"
+    AFTER_BIAS = "scale applied to the bias too"
+    UNKNOWN = "scale not measured"
+
+
+STATUSES = {  # the first that applies
+    "refused": (Cause.TYPE, Cause.LAYOUT, Cause.REFUSED),
+    "wrong": (Cause.IGNORED, Cause.TWICE, Cause.AFTER_BIAS),
+    "unknown": (Cause.UNKNOWN,),
+}
+# By the end of its name, a part of a tensor's name that shows one of LAYOUTS.
+WITNESSES = {"mtp": ".nextn.", "separate-experts": ".ffn_gate_exps."}
+# llama.cpp's newest converter joins these, and no older build loads them.
+JOINED_SLOTS = ("attn_qkv_gate", "ssm_beta_alpha")
+
+
+@dataclass(frozen=True)
+class Contents:
+    """All of a file that a verdict depends on."""
+
+    architecture: str
+    tensors: Mapping[str, Entry | PlacedTensor]
+    trivial: Collection[str] = ()  # the weights whose side tensor is 1
+
+    @classmethod
+    def read(cls, header: Header) -> "Contents":
+        trivial = {name for name, scales in side_scales(header).items() if all(map(is_trivial, scales))}
+        return cls(header.architecture, header.tensors, trivial)
+
+    def verdict(self, build: Build) -> Verdict:
+        problems: dict[str, list[str]] = {}
+        for name, cause in self._problems(build):
+            problems.setdefault(cause.value, []).append(name)
+        otherwise = "right" if build.runs(self.architecture) else "unknown"
+        status = next((status for status, causes in STATUSES.items() if problems.keys() & set(causes)), otherwise)
+        return Verdict(build.name, status, {cause: tuple(names) for cause, names in problems.items()})
+
+    def _problems(self, build: Build) -> Iterator[tuple[str, Cause]]:
+        lacking = [part for end, part in WITNESSES.items() if self._lacks(build, f"{self.architecture}-{end}")]
+        if build in known_builds()[:-1]:
+            lacking += [f".{slot}." for slot in JOINED_SLOTS]
+        for name, tensor in self.tensors.items():
+            if not build.loads(tensor.type):
+                yield name, Cause.TYPE
+            elif any(part in name for part in lacking):
+                yield name, Cause.LAYOUT
+            elif cause := self._side_problem(build, name):
+                yield name, cause
+
+    def _lacks(self, build: Build, layout: str) -> bool:
+        return layout in LAYOUTS and layout not in build.features
+
+    def _side_problem(self, build: Build, name: str) -> Cause | None:
+        stem, _, suffix = name.rpartition(".")
+        if suffix in ("k_scale", "v_scale"):
+            return None if CACHE_SCALES in build.features else Cause.REFUSED
+        if suffix not in ("scale", "input_scale"):
+            return None
+        weight = self.tensors.get(f"{stem}.weight")
+        if name.endswith("ffn_gate_up_exps.input_scale") or (stem == "output" and weight is None):
+            return Cause.REFUSED
+        if weight is None or not is_beside(self.tensors[name], weight):
+            return None  # a parameter of the model
+        effect = build.effect(self.architecture, slot_of(name), weight.type, f"{stem}.bias" in self.tensors)
+        if effect in (Effect.REFUSED, Effect.UNKNOWN):
+            return Cause[effect.name]
+        harmless = effect is Effect.ONCE or suffix == "input_scale" or weight.name in self.trivial
+        return None if harmless else Cause[effect.name]
+
+
+def is_beside(side: Entry | PlacedTensor, weight: Entry | PlacedTensor) -> bool:
+    """Whether it is a float for the matrix, or for each in the stack."""
+    count = weight.shape[0] if len(weight.shape) == 3 else 1
+    return len(weight.shape) > 1 and side.type.name in FLOATS[:3] and prod(side.shape) in (1, count)
+
+
+def side_scales(header: Header) -> dict[str, list[float]]:
+    """The values of each `X.scale`, under the name `X.weight`."""
+    scales = {}
+    with Reader() as reader:
+        for name, weight in header.tensors.items():
+            side = header.tensors.get(name.removesuffix("weight") + "scale") if name.endswith(".weight") else None
+            if side and is_beside(side, weight):
+                scales[name] = as_float32(side.stored.load(reader), side.type.name).ravel().tolist()
+    return scales
