@@ -201,7 +201,7 @@ def _split(_: Any, vector: Any) -> Any:
 def _interleave(_: Any, even: Any, odd: Any) -> Any:
     order = [place + side * even.count for place in range(even.count) for side in (0, 1)]
     return _typed(
-        _Type(even.item, 2 * even.count), (even, odd), lambda _, builder, *values: _shuffle(builder, *values, order)
+        _Type(even.item, 2 * even.count), (even, odd), lambda _, builder, one, two: _shuffle(builder, one, two, order)
     )
 
 

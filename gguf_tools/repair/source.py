@@ -8,6 +8,7 @@ from gguf_tools import ggml, limits
 from gguf_tools.errors import SourceError
 from gguf_tools.gguf_file import Header, Metadata, PlacedTensor
 from gguf_tools.model import Model
+from gguf_tools.repair.layouts import older_layouts
 from gguf_tools.storage import Reader
 from gguf_tools.storage.tensor import as_float32
 from gguf_tools.weights import Encoding, Matrix, Piece, StoredPlane, Weight
@@ -43,7 +44,8 @@ def read_gguf_model(header: Header) -> Model:
     # The output has the usual alignment.
     metadata: Metadata = {key: value for key, value in header.metadata.items() if key != "general.alignment"}
     embedding = slots.get("token_embd.weight")
-    return Model(architecture, metadata, slots, embedding.shape[0] if embedding else 0, from_gguf=True)
+    size, fallbacks = embedding.shape[0] if embedding else 0, list(older_layouts(header, slots))
+    return Model(architecture, metadata, slots, size, from_gguf=True, fallbacks=fallbacks)
 
 
 def _matrices(tensor: PlacedTensor) -> int:

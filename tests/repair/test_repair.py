@@ -8,15 +8,21 @@ import pytest
 
 import gguf_tools
 from gguf_tools.gguf_file import read_file
-from tests.support.corpus import FIXTURES, LLAMA, MIXTRAL, QWEN2
+from tests.support.corpus import FIXTURES, LLAMA, MIXTRAL, QWEN2, fixture
 from tests.support.files import gguf_data, gguf_metadata, rewrite_gguf
-from tests.support.runtimes import PASSING_NMSE, error_against_fixture, logit_nmse, need, promised
+from tests.support.runtimes import PASSING_NMSE, RuntimeRefusedError, error_against_fixture, logit_nmse, need, promised
 
 TYPES = gguf.GGMLQuantizationType
 NAMES = [
     *("llama-modelopt-nvfp4", "qwen2-modelopt-nvfp4", "mixtral-modelopt-nvfp4", "llama_bias-modelopt-nvfp4"),
     *("llama-modelopt-nvfp4-kvfp8", "llama-modelopt-nvfp4-lmhead", "qwen3_moe-modelopt-fp8"),
-    *("gemma4_moe-modelopt-nvfp4", "qwen3_5_moe-modelopt-nvfp4", "glm4_moe-modelopt-nvfp4"),
+    *(
+        "gemma4_moe-modelopt-nvfp4",
+        "qwen3_5_moe-modelopt-nvfp4",
+        "glm4_moe-modelopt-nvfp4",
+        "nemotron_h-modelopt-nvfp4",
+        "deepseek_v3-hf-fp8-block",
+    ),
 ]
 
 
@@ -71,6 +77,29 @@ def test_tensors_of_any_type_keep_their_bytes_and_scaled_ones_are_folded(tmp_pat
     gguf_tools.convert(old, out, target="latest")
     assert gguf_data(out) == before
     assert gguf_metadata(out)["general.file_type"] == 8
+
+
+def test_layouts_that_only_the_newest_build_loads_are_undone(old, out):
+    def join(_, tensors):
+        for layer in {name.split(".attn_qkv.")[0] for name in tensors if ".attn_qkv." in name}:
+            for joined, parts in (
+                ("attn_qkv_gate", ("attn_qkv", "attn_gate")),
+                ("ssm_beta_alpha", ("ssm_beta", "ssm_alpha")),
+            ):
+                data = np.concatenate([tensors.pop(f"{layer}.{part}.weight")[0] for part in parts])
+                tensors[f"{layer}.{joined}.weight"] = data, TYPES.F32
+
+    def keep_one_epsilon(metadata, _):
+        del metadata["nemotron_h_moe.attention.layer_norm_rms_epsilon"]
+
+    for name, change in ("qwen3_5-modelopt-nvfp4", join), ("nemotron_h-modelopt-nvfp4", keep_one_epsilon):
+        gguf_tools.convert(fixture(name), old, outtype="f32", dequantize=True)
+        rewrite_gguf(old, change)
+        assert error_against_fixture(need("0.3.38"), old, fixture(name)) <= PASSING_NMSE
+        with pytest.raises(RuntimeRefusedError):
+            error_against_fixture(need("b9222"), old, fixture(name))
+        gguf_tools.convert(old, out)
+        assert error_against_fixture(need("b9222"), out, fixture(name)) <= PASSING_NMSE
 
 
 def test_a_split_file_is_one_source(tmp_path, old, out):
