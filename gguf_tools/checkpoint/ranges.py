@@ -4,6 +4,7 @@ import re
 import time
 from collections.abc import Callable
 from typing import Any, Protocol, TypeVar
+from urllib.parse import urlsplit
 
 import huggingface_hub as hub
 from huggingface_hub import errors
@@ -79,12 +80,13 @@ class RangeStream:
         timeout = hub.constants.HF_HUB_DOWNLOAD_TIMEOUT
         try:
             with hub.get_session().stream("GET", location, headers=headers, timeout=timeout) as response:
-                if response.is_client_error and location != file.url:
+                elsewhere = urlsplit(str(response.url)).netloc != urlsplit(file.url).netloc
+                if elsewhere and response.is_client_error and response.status_code not in PASSING_STATUSES:
                     file.location = file.url
-                    raise ConnectionError("the address expired")
+                    raise ConnectionError(f"its storage answered HTTP {response.status_code}")
                 hf_raise_for_status(response)
                 _check_range(response, start, file)
-                if response.history and response.url.netloc != response.history[0].url.netloc:
+                if elsewhere:
                     file.location = str(response.url)
                 for data in response.iter_bytes():
                     count = min(len(data), len(buffer) - done)

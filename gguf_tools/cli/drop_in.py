@@ -96,7 +96,7 @@ def _refuse_lacking(arguments: argparse.Namespace) -> None:
 
 
 def _print_supported_models() -> None:
-    """On stderr and in that script's form, which Unsloth parses."""
+    """On stderr and in that script's form, for the programs that parse it."""
     from gguf_tools.architectures import all_families
 
     classes = sorted({name for family in all_families() for name in family.classes})
