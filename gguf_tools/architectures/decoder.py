@@ -10,7 +10,9 @@ from gguf_tools.model import Model
 from gguf_tools.storage import Settings
 from gguf_tools.weights import Weight
 
-BACKBONES = "model", "model.language_model", "language_model.model", "language_model", ""
+# Some releases of transformers 5 repeat the wrapper's name when they save a multimodal model.
+REPEATED = "model.language_model.language_model", "model.language_model.language_model.language_model"
+BACKBONES = "model", "model.language_model", "language_model.model", "language_model", "", *REPEATED
 USABLE_CONTEXT = 2047  # the window of Phi-3-mini-4k
 
 TINY = {

@@ -1,7 +1,6 @@
 """Small configs of the families that mix kinds of layers, and checks that they share."""
 
 import numpy as np
-import pytest
 
 import gguf_tools
 from tests.support.files import edit_json, edit_tensors, gguf_values, nvfp4_values, read_tensors
@@ -65,13 +64,6 @@ def assert_right_on_every_build(model, folder, out):
         for runtime in runtimes:
             assert logit_nmse(runtime.logits(out, ids), reference) <= EXACT_NMSE, (target, runtime.name)
     return report
-
-
-def assert_refused_by_name(folder, out, changes):
-    """The first key is the one at fault."""
-    with pytest.raises(gguf_tools.ConversionError, match=next(iter(changes))):
-        gguf_tools.convert(folder, out, set=changes)
-    assert not out.exists()
 
 
 def stored_values(folder):

@@ -115,11 +115,11 @@ class Mixture:
     @classmethod
     def read(cls, config: Settings) -> "Mixture":
         config.expect("mlp_bias", False)
-        config.expect("n_group", 1)
         experts = Experts.read(config, "moe_intermediate_size")
         shared = config.integer("moe_shared_expert_intermediate_size")
         latent = config.integer("moe_latent_size", 0, least=0)
         metadata = experts.metadata | {
+            **experts.groups(config),
             "expert_shared_feed_forward_length": shared,
             "expert_shared_count": config.integer("n_shared_experts", 1),
             "expert_weights_norm": config.flag("norm_topk_prob", True),

@@ -3,15 +3,15 @@ import pytest
 
 import gguf_tools
 from tests.support.corpus import fixture
-from tests.support.files import edit_json, edit_tensors, gguf_tensors
+from tests.support.files import gguf_tensors
 from tests.support.hybrids import (
-    assert_refused_by_name,
     assert_right_on_every_build,
     build,
     effective_values,
     stored_values,
 )
 from tests.support.runtimes import nmse
+from tests.support.variants import assert_refused, build_wrapped
 
 SLIDING, FULL = "sliding_attention", "full_attention"
 GEMMA3 = {"num_hidden_layers": 6, "head_dim": 32, "query_pre_attn_scalar": 32, "sliding_window": 8}
@@ -90,62 +90,41 @@ def test_logits_match_transformers(variant, tmp_path, out):
     assert_right_on_every_build(build(tmp_path / "model", *VARIANTS[variant]), tmp_path / "model", out)
 
 
-def test_gemma3_is_taken_from_its_wrapper(tmp_path, out):
-    folder = tmp_path / "model"
-    model = build(folder, "gemma3_text", GEMMA3)
-    towers = "multi_modal_projector.mm_input_projection_weight", "vision_tower.vision_model.post_layernorm.bias"
-    with edit_tensors(folder) as tensors:
-        tensors |= {f"language_model.{name}": tensors.pop(name) for name in list(tensors)}
-        tensors |= dict.fromkeys(towers, np.ones(8, np.float32))
-    with edit_json(folder) as config:
-        text = {key: config.pop(key) for key in list(config)}
-        del text["tie_word_embeddings"]
-        config |= {"architectures": ["Gemma3ForConditionalGeneration"], "text_config": text}
-    (names,) = assert_right_on_every_build(model, folder, out).dropped.values()
-    assert set(names) == set(towers)
-
-
-@pytest.fixture(scope="module")
-def folders(tmp_path_factory):
-    made = {version: tmp_path_factory.mktemp("gemma") for version in (3, 4)}
-    build(made[3], "gemma3_text", GEMMA3)
-    build(made[4], "gemma4_text", GEMMA4 | E_SERIES)
-    return made
+@pytest.mark.parametrize(("model_type", "text"), [("gemma3", GEMMA3), ("gemma4", GEMMA4 | E_SERIES | EXPERTS)])
+def test_the_language_model_is_taken_from_its_wrapper(model_type, text, tmp_path, out):
+    vision = {"num_hidden_layers": 1, "hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
+    model = build_wrapped(tmp_path / "model", model_type, text | {"pad_token_id": 0}, vision)
+    (reason,) = assert_right_on_every_build(model, tmp_path / "model", out).dropped
+    assert "vision tower" in reason
 
 
 @pytest.mark.parametrize(
-    ("version", "changes"),
+    ("model_type", "key", "changes"),
     [
-        (3, {"hidden_activation": "silu"}),
-        (3, {"attention_bias": True}),
-        (3, {"attn_logit_softcapping": 50.0}),
-        (3, {"use_bidirectional_attention": True}),
-        (3, {"layer_types": [SLIDING, FULL, FULL] * 2}),
-        (3, {"rope_parameters.rope_type": "linear"}),
-        (3, {"rope_parameters.sliding_attention.rope_type": "linear"}),
-        (
-            3,
-            {
-                "rope_parameters.full_attention.attention_factor": 2.0,
-                "rope_parameters.full_attention.rope_type": "yarn",
-            },
-        ),
-        (4, {"use_bidirectional_attention": "all"}),
-        (4, {"layer_types": [FULL] * 6}),
-        (4, {"num_kv_shared_layers": 2}),
-        (4, {"num_kv_shared_layers": 6}),
-        (4, {"vocab_size_per_layer_input": 256}),
-        (4, {"per_layer_config": {"0": {"head_dim": 8}}}),
-        (4, {"per_layer_config.2.sliding_window": 4}),
-        (4, {"per_layer_config.6": {"head_dim": 32}}),
-        (4, {"rope_scaling": YARN}),
-        (4, {"rope_parameters.full_attention": YARN | {"rope_theta": 1e6}}),
-        (4, {"rope_parameters.sliding_attention.partial_rotary_factor": 0.5}),
+        ("gemma3", "hidden_activation", {"hidden_activation": "silu"}),
+        ("gemma3", "attention_bias", {"attention_bias": True}),
+        ("gemma3", "attn_logit_softcapping", {"attn_logit_softcapping": 50.0}),
+        ("gemma3", "use_bidirectional_attention", {"use_bidirectional_attention": True}),
+        ("gemma3", "layer_types", {"layer_types": [FULL, SLIDING]}),
+        ("gemma3", "layer_types", {"sliding_window_pattern": 6}),
+        ("gemma3", "rope_theta", {"rope_parameters": {"rope_theta": 1e6}}),
+        ("gemma3", "rope_type", {"rope_parameters": {SLIDING: YARN}}),
+        ("gemma3", "attention_factor", ropes(**YARN, attention_factor=2.0)),
+        ("gemma4", "use_bidirectional_attention", {"use_bidirectional_attention": "all"}),
+        ("gemma4", "layer_types", {"layer_types": [FULL, FULL]}),
+        ("gemma4", "num_kv_shared_layers", {"num_kv_shared_layers": 2}),
+        ("gemma4", "num_kv_shared_layers", E_SERIES | {"num_kv_shared_layers": 2}),
+        ("gemma4", "vocab_size_per_layer_input", {"vocab_size_per_layer_input": 256}),
+        ("gemma4", "per_layer_config", E_SERIES | {"per_layer_config": {"0": {"head_dim": 8}}}),
+        ("gemma4", "sliding_window", {"per_layer_config": {"0": {"sliding_window": 4}}}),
+        ("gemma4", "per_layer_config.2", {"per_layer_config": {"2": {"head_dim": 32}}}),
+        ("gemma4", "rope_scaling", {"rope_scaling": YARN}),
+        ("gemma4", "rope_type", ropes(**YARN)),
+        ("gemma4", "partial_rotary_factor", ropes(partial_rotary_factor=0.5)),
     ],
-    ids=str,
 )
-def test_what_llama_cpp_cannot_run_is_refused(version, changes, folders, out):
-    assert_refused_by_name(folders[version], out, changes)
+def test_what_llama_cpp_cannot_run_is_refused(model_type, key, changes):
+    assert_refused(model_type, key, changes)
 
 
 PROJECTIONS = {

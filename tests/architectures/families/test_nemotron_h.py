@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from tests.support.files import edit_json, edit_tensors
-from tests.support.hybrids import NEMOTRON, NEMOTRON_MOE, assert_refused_by_name, assert_right_on_every_build, build
+from tests.support.hybrids import NEMOTRON, NEMOTRON_MOE, assert_right_on_every_build, build
+from tests.support.variants import assert_refused
 
 DENSE = NEMOTRON | {"hybrid_override_pattern": "M-M*-"}
 OLD_TYPES = ["mamba", "moe", "mamba", "attention", "moe"]
@@ -25,6 +26,7 @@ VARIANTS = {
         {"layers_block_type": OLD_TYPES, "time_step_limit": [0.0, 1e38]},
     ),
     "weights as they come": (NEMOTRON_MOE | {"norm_topk_prob": False}, {}),
+    "groups": (NEMOTRON_MOE | {"n_group": 4, "topk_group": 2}, {}),
 }
 
 
@@ -45,13 +47,6 @@ def test_the_language_model_is_taken_from_its_wrapper(tmp_path, out):
     assert {name for (name,) in assert_right_on_every_build(model, folder, out).dropped.values()} == towers
 
 
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("nemotron_h")
-    build(folder, "nemotron_h", NEMOTRON_MOE, {"layers_block_type": None, "hybrid_override_pattern": "MEM*E"})
-    return folder
-
-
 @pytest.mark.parametrize(
     "changes",
     [
@@ -69,10 +64,10 @@ def folder(tmp_path_factory):
         {"time_step_limit": [0.0, 0.1]},
         {"time_step_limit": [0.001, 1e308]},
         {"n_groups": 3},
-        {"ssm_state_size": 64},
+        {"ssm_state_size": 48},
         {"sliding_window": 16},
     ],
     ids=str,
 )
-def test_what_llama_cpp_cannot_run_is_refused(changes, folder, out):
-    assert_refused_by_name(folder, out, changes)
+def test_what_llama_cpp_cannot_run_is_refused(changes):
+    assert_refused("Nemotron-H MoE", *changes, changes)

@@ -1,19 +1,18 @@
-import numpy as np
 import pytest
 
 import gguf_tools
 from tests.support.corpus import fixture
-from tests.support.files import edit_json, edit_tensors, gguf_metadata
+from tests.support.files import edit_tensors, gguf_metadata
 from tests.support.hybrids import (
     QWEN,
     QWEN_MOE,
-    assert_refused_by_name,
     assert_right_on_every_build,
     build,
     effective_values,
     stored_values,
 )
 from tests.support.runtimes import nmse
+from tests.support.variants import assert_refused, build_wrapped
 
 ROPE = {"rope_type": "default", "rope_theta": 1e4, "partial_rotary_factor": 0.25}
 PUBLISHED_ROPE = ROPE | {"rope_theta": 1e7, "mrope_interleaved": True, "mrope_section": [11, 11, 10]}
@@ -68,32 +67,20 @@ def test_sections_that_llama_cpp_would_leave_unrotated_are_evened_out(tmp_path, 
     assert any("mrope_section" in warning for warning in report.warnings)
 
 
-def test_the_language_model_is_taken_from_its_wrapper(tmp_path, out):
-    folder = tmp_path / "model"
-    model = build(folder, "qwen3_5_text", QWEN | {"tie_word_embeddings": True, "rope_parameters": PUBLISHED_ROPE})
+@pytest.mark.parametrize("misfiled", [False, True])
+def test_the_language_model_is_taken_from_its_wrapper(misfiled, tmp_path, out):
+    folder, text = tmp_path / "model", QWEN | {"rope_parameters": PUBLISHED_ROPE}
+    vision = {"depth": 1, "hidden_size": 16, "intermediate_size": 16, "num_heads": 2, "out_hidden_size": 64}
+    model = build_wrapped(folder, "qwen3_5", text, vision | {"num_position_embeddings": 4}, tie_word_embeddings=True)
     with edit_tensors(folder) as tensors:
-        tensors |= {name.replace("model.", "model.language_model."): tensors.pop(name) for name in list(tensors)}
-        tensors["model.visual.merger.norm.weight"] = np.ones(8, np.float32)
-    with edit_json(folder) as config:
-        text = config | {"tie_word_embeddings": False}
-        config.clear()
-        config |= {
-            "architectures": ["Qwen3_5ForConditionalGeneration"],
-            "text_config": text,
-            "tie_word_embeddings": True,
-        }
+        for name in list(tensors) if misfiled else ():
+            repeats = "language_model." * (1 if "visual" in name else 2)
+            tensors[name.replace("model.", f"model.{repeats}", 1)] = tensors.pop(name)
     ((reason, names),) = assert_right_on_every_build(model, folder, out).dropped.items()
     assert "vision tower" in reason
     assert "--mmproj" in reason
-    assert names == ("model.visual.merger.norm.weight",)
+    assert set(names) == {name for name in tensors if ".visual." in name}
     assert gguf_metadata(out)["qwen35.rope.dimension_sections"] == [11, 11, 10, 0]
-
-
-@pytest.fixture(scope="module")
-def qwen3_next(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("qwen3_next")
-    build(folder, "qwen3_next", QWEN_MOE)
-    return folder
 
 
 @pytest.mark.parametrize(
@@ -113,12 +100,11 @@ def qwen3_next(tmp_path_factory):
         {"layer_types": ["linear_attention", "full_attention"]},
         {"layer_types": ["linear_attention", "full_attention", "full_attention", "linear_attention"]},
         {"layer_types": ["sliding_attention", "full_attention"] * 2},
-        {"rope_parameters.rope_type": "dynamic"},
     ],
     ids=str,
 )
-def test_what_llama_cpp_cannot_run_is_refused(changes, qwen3_next, out):
-    assert_refused_by_name(qwen3_next, out, changes)
+def test_what_llama_cpp_cannot_run_is_refused(changes):
+    assert_refused("qwen3_5_moe", *changes, changes)
 
 
 @pytest.mark.parametrize("target", ["b9222", "portable"])
