@@ -13,6 +13,7 @@ from gguf_tools.weights import Weight, constant
 
 COMMON_KEYS = {"rope_type", "type", "rope_theta", "partial_rotary_factor", "original_max_position_embeddings"}
 LARGEST_FACTOR = 1e30
+LARGEST_MSCALE = 100
 
 
 @dataclass
@@ -133,13 +134,19 @@ def yarn_factor(rope: Rope) -> float:
     return rope.parameters.number("factor", rope.context / rope.original_context)
 
 
+def yarn_mscale(rope: Rope, key: str) -> float:
+    """0 if it is absent."""
+    mscale = rope.parameters.number(key, 0.0, positive=False)
+    if not 0 <= mscale <= LARGEST_MSCALE:
+        raise rope.parameters.invalid(key, f"from 0 to {LARGEST_MSCALE}")
+    return mscale
+
+
 def yarn_attention_factor(rope: Rope) -> float:
     """What transformers multiplies the rotated queries and keys by."""
     factor = yarn_factor(rope)
-    mscale, all_dims = (rope.parameters.number(key, 0.0, positive=False) for key in ("mscale", "mscale_all_dim"))
-    implied = (
-        yarn_gain(factor, abs(mscale)) / yarn_gain(factor, abs(all_dims)) if mscale and all_dims else yarn_gain(factor)
-    )
+    mscale, all_dims = yarn_mscale(rope, "mscale"), yarn_mscale(rope, "mscale_all_dim")
+    implied = yarn_gain(factor, mscale) / yarn_gain(factor, all_dims) if mscale and all_dims else yarn_gain(factor)
     return rope.parameters.number("attention_factor", implied)
 
 

@@ -19,6 +19,7 @@ from gguf_tools.architectures.rope import (
     yarn_attention_factor,
     yarn_factor,
     yarn_gain,
+    yarn_mscale,
 )
 from gguf_tools.architectures.scope import Scope, Slots
 from gguf_tools.architectures.towers import leave_out_tower
@@ -151,7 +152,7 @@ def _yarn(rope: Rope) -> None:
     factor, rotated_gain = yarn_factor(rope), yarn_attention_factor(rope)
     if factor == 1:
         rope.parameters.expect("attention_factor", 1)
-    whole_gain = yarn_gain(factor, rope.parameters.number("mscale_all_dim", 0.0, positive=False))
+    whole_gain = yarn_gain(factor, yarn_mscale(rope, "mscale_all_dim"))
     if math.isclose(whole_gain, rotated_gain, rel_tol=1e-6):
         return
     # With a multiplier, llama.cpp adds no gain of its own to the rotated values.

@@ -19,7 +19,7 @@ MULTIPLIERS = {
 def granite(source: Scope, config: Settings) -> Model:
     config = config.with_defaults(**LLAMA_DEFAULTS)
     multipliers: Metadata = {key: config.number(name, 1.0) for key, name in MULTIPLIERS.items()}
-    return LlamaLayers.read(config).model("granite", Decoder.read(source, config), multipliers)
+    return LlamaLayers.read(config, may_have_biases=True).model("granite", Decoder.read(source, config), multipliers)
 
 
 TINY = TINY_BIASED | {"attention_multiplier": 0.125}

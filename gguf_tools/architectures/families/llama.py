@@ -34,9 +34,14 @@ class LlamaLayers:
     mlp: Callable[[Scope], Slots]
 
     @classmethod
-    def read(cls, config: Settings, rope_keys: Collection[str] = ()) -> "LlamaLayers":
+    def read(cls, config: Settings, *, may_have_biases: bool = False, rope_keys: Collection[str] = ()) -> "LlamaLayers":
         """`rope_keys` are those that the family deals with itself."""
         config.expect("hidden_act", "silu", "swish")
+        for key in "attention_bias", "mlp_bias":
+            if config.flag(key, False) and not may_have_biases:
+                raise config.unsupported(
+                    key, "this family has no biases", "If it is a Llama, pass --architecture llama."
+                )
         width, inner, heads = config.integer("hidden_size"), config.integer("intermediate_size"), Heads.read(config)
         rope = read_rope(config, heads.size, FREQUENCY_SCALINGS | {"longrope": LONGROPE}, also=rope_keys)
 
@@ -62,7 +67,7 @@ class LlamaLayers:
 
 def llama(source: Scope, config: Settings) -> Model:
     config = config.with_defaults(**LLAMA_DEFAULTS)
-    return LlamaLayers.read(config).model("llama", Decoder.read(source, config), {})
+    return LlamaLayers.read(config, may_have_biases=True).model("llama", Decoder.read(source, config), {})
 
 
 def mistral(source: Scope, config: Settings) -> Model:

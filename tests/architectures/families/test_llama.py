@@ -70,6 +70,7 @@ def test_mixtral_with_experts_apart_or_fused(as_published, tmp_path, out):
         ("llama", "hidden_act", "gelu"),
         ("llama", "is_causal", False),
         ("llama", "num_key_value_heads", 3),
+        ("mistral", "attention_bias", True),
         ("mistral", "sliding_window", 16),
         ("mixtral", "sliding_window", 16),
         ("mixtral", "num_experts_per_tok", 5),

@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
 
-from tests.support.files import edit_tensors
-from tests.support.models import build_model
+import gguf_tools
+from tests.support.files import DTYPES, edit_tensors, gguf_tensors, nvfp4_values
+from tests.support.models import build_model, reference_logits
+from tests.support.runtimes import PASSING_NMSE, logit_nmse, promised
 from tests.support.variants import (
     assert_exact,
     assert_refused,
@@ -38,6 +40,26 @@ def test_experts_stored_one_by_one(tmp_path, out):
             for role, stack in {"gate": gate, "up": up, "down": tensors.pop(f"{scope}down_proj")}.items():
                 tensors |= {f"{scope}{index}.{role}_proj.weight": expert.T for index, expert in enumerate(stack)}
     assert_exact(model, tmp_path, out)
+
+
+@pytest.mark.parametrize(("target", "kind"), [("latest", "NVFP4"), ("b9222", "Q8_0")])
+def test_fused_nvfp4_experts_as_modelopt_stores_them(target, kind, tmp_path, out):
+    model = build_model(tmp_path, "llama4_text", **SHAPE | {"intermediate_size": 128})
+    random = np.random.default_rng(0)
+    with edit_tensors(tmp_path) as tensors:
+        for name, parameter in model.named_parameters():
+            if ".experts." in name:
+                count, inputs, outputs = parameter.shape
+                codes = random.integers(256, size=(count, outputs, inputs // 2), dtype=np.uint8)
+                scales = random.uniform(1, 8, (count, outputs, inputs // 16)).astype(DTYPES["F8_E4M3"])
+                tensors[name], tensors[f"{name}_weight_scale"] = codes.mT, scales.mT
+                tensors[f"{name}_weight_scale_2"] = np.array(0.005, np.float32)
+                parameter.detach().numpy()[:] = nvfp4_values(codes, scales).mT * 0.005
+    gguf_tools.convert(tmp_path, out, target=target, sync=False)
+    assert gguf_tensors(out)["blk.0.ffn_up_exps.weight"].tensor_type.name == kind
+    ids, reference = reference_logits(model, 8)
+    for runtime in promised(target):
+        assert logit_nmse(runtime.logits(out, ids), reference) <= PASSING_NMSE
 
 
 @pytest.mark.parametrize(
