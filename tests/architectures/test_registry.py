@@ -20,7 +20,7 @@ def test_no_name_has_two_meanings():
     owners = {}
     for family in families:
         for name in family.name, *family.classes, *family.model_types:
-            assert owners.setdefault(name.lower(), family.name) == family.name
+            assert owners.setdefault(name.lower(), family.describe) is family.describe, name
     assert not owners.keys() & {name.lower() for name in RELATIVES}
 
 
