@@ -8,7 +8,7 @@ from gguf_tools.architectures.blocks import linear, norms
 from gguf_tools.architectures.scope import Scope, Slots
 from gguf_tools.gguf_file import Metadata
 from gguf_tools.storage import Array, Settings
-from gguf_tools.weights import Selection
+from gguf_tools.weights import Selection, Weight, concatenate
 
 
 @dataclass(frozen=True)
@@ -57,26 +57,30 @@ class DeltaNet:
     def fused(self, scope: Scope) -> Slots:
         """Qwen3-Next stores, for one key head after another, its query, key, values and gates."""
         projection = scope.take("in_proj_qkvz.weight", self.qkv_width + self.value_width, self.width)
-        by_head = np.arange(projection.shape[0]).reshape(self.key_heads, -1)
-        queries, keys, rest = np.split(by_head, [self.head_size, 2 * self.head_size], axis=1)
-        values, gates = np.split(rest, 2, axis=1)
-        yield "attn_qkv.weight", projection.rows(np.concatenate([queries, keys, values], axis=None))
-        yield "attn_gate.weight", projection.rows(gates)
+        heads = np.arange(2 * (self.key_heads + self.value_heads)).reshape(self.key_heads, -1)
+        values, gates = np.split(heads[:, 2:], 2, axis=1)
+        yield "attn_qkv.weight", self._heads(projection, np.concatenate([heads[:, :2].T, values], axis=None))
+        yield "attn_gate.weight", self._heads(projection, gates.ravel())
         yield from linear(scope, "in_proj_ba", "ssm_ba", 2 * self.value_heads, self.width)
         yield from self._recurrence(scope, range(self.value_heads), range(self.value_width), range(self.qkv_width))
 
     def separate(self, scope: Scope) -> Slots:
         """Qwen3.5 stores together the value heads of one key head, and llama.cpp deals them out in turn."""
-        heads, values = self._dealt(1), self._dealt(self.head_size)
-        qkv = np.concatenate([np.arange(2 * self.key_width), 2 * self.key_width + values])
-        yield from linear(scope, "in_proj_qkv", "attn_qkv", self.qkv_width, self.width, order=qkv)
-        yield from linear(scope, "in_proj_z", "attn_gate", self.value_width, self.width, order=values)
-        yield from linear(scope, "in_proj_a", "ssm_alpha", self.value_heads, self.width, order=heads)
-        yield from linear(scope, "in_proj_b", "ssm_beta", self.value_heads, self.width, order=heads)
-        yield from self._recurrence(scope, heads, values, qkv)
+        values = np.arange(self.value_heads).reshape(self.key_heads, -1).T.ravel()
+        qkv = np.concatenate([np.arange(2 * self.key_heads), 2 * self.key_heads + values])
+        yield "attn_qkv.weight", self._heads(scope.take("in_proj_qkv.weight", self.qkv_width, self.width), qkv)
+        yield "attn_gate.weight", self._heads(scope.take("in_proj_z.weight", self.value_width, self.width), values)
+        yield from linear(scope, "in_proj_a", "ssm_alpha", self.value_heads, self.width, order=values)
+        yield from linear(scope, "in_proj_b", "ssm_beta", self.value_heads, self.width, order=values)
+        yield from self._recurrence(scope, values, self._channels(values), self._channels(qkv))
 
-    def _dealt(self, size: int) -> Array:
-        return np.arange(self.value_heads * size).reshape(self.key_heads, -1, size).swapaxes(0, 1).ravel()
+    def _heads(self, weight: Weight, order: Array) -> Weight:
+        """As bands of rows, which are read where they lie; a list of rows would have to be gathered."""
+        runs = np.split(order, np.flatnonzero(np.diff(order) != 1) + 1)
+        return concatenate(weight.rows(range(run[0] * self.head_size, (run[-1] + 1) * self.head_size)) for run in runs)
+
+    def _channels(self, heads: Array) -> Array:
+        return np.ravel(heads[:, None] * self.head_size + np.arange(self.head_size))
 
     def _recurrence(self, scope: Scope, heads: Selection, values: Selection, qkv: Selection) -> Slots:
         convolution = scope.take("conv1d.weight", self.qkv_width, 1, self.kernel)
