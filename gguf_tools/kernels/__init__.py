@@ -8,14 +8,19 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from gguf_tools.kernels import blocks as blocks
+    from gguf_tools.kernels import fitting as fitting
     from gguf_tools.kernels import floats as floats
     from gguf_tools.kernels import fp8 as fp8
     from gguf_tools.kernels import integers as integers
+    from gguf_tools.kernels import k_quants as k_quants
     from gguf_tools.kernels import mxfp4 as mxfp4
     from gguf_tools.kernels import nibbles as nibbles
     from gguf_tools.kernels import nvfp4 as nvfp4
     from gguf_tools.kernels import nvfp4_fold as nvfp4_fold
+    from gguf_tools.kernels import nvfp4_search as nvfp4_search
     from gguf_tools.kernels import q8_0 as q8_0
+    from gguf_tools.kernels import tiles as tiles
 
 
 def __getattr__(name: str) -> ModuleType:

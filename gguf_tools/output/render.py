@@ -1,18 +1,24 @@
 """Makes one chunk's bytes."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from gguf_tools import ggml, kernels
-from gguf_tools.errors import UnsupportedError
+from gguf_tools.errors import SourceError, UnsupportedError
 from gguf_tools.output.encoders import ENCODERS, q8_0_blocks
 from gguf_tools.output.layout import Chunk
-from gguf_tools.planning import Method
-from gguf_tools.storage import Array, Reader
+from gguf_tools.output.searches import search
+from gguf_tools.planning import Method, PlannedTensor
+from gguf_tools.storage import Array, Reader, StoredTensor
 from gguf_tools.weights import Loss, OutOfRangeError
+from gguf_tools.weights.piece import CACHED_VALUES
+
+LEAST_IMPORTANCE = 1e-6  # of the greatest: a column that the text never used may still be used by another
 
 
 def render(chunk: Chunk, reader: Reader) -> tuple[Array, Loss | None]:
-    """The bytes, valid until the reader's frame ends, and what was lost if this folds a 4-bit weight."""
+    """The bytes, valid until the reader's frame ends, and what was lost if this rounds a quantized weight again."""
     tensor, piece = chunk.tensor, chunk.piece
     encoding = piece.matrix.encoding
     try:
@@ -21,7 +27,10 @@ def render(chunk: Chunk, reader: Reader) -> tuple[Array, Loss | None]:
         out = reader.array((tensor.type.bytes_for(chunk.stop - chunk.start, piece.width),), np.uint8)
         if tensor.method is Method.CARRIED:
             return out, encoding.fold(piece.read_codes(reader, chunk.start, chunk.stop), piece.scale, out, reader)
-        return out, _encode(chunk, reader, out)
+        if tensor.type in ENCODERS:
+            return out, _encode(chunk, reader, out)
+        loss = _search(chunk, reader, out)
+        return out, loss if encoding.is_compact else None
     except OutOfRangeError:
         wider = "--outtype bf16" if tensor.type.name not in ("BF16", "F32") else "--outtype f32"
         raise UnsupportedError(
@@ -42,3 +51,48 @@ def _encode(chunk: Chunk, reader: Reader, out: Array) -> Loss | None:
         if measured:
             loss = loss.plus(Loss(*kernels.q8_0.squared_error(*q8_0_blocks(values, blocks))))
     return loss if measured else None
+
+
+def _search(chunk: Chunk, reader: Reader, out: Array) -> Loss:
+    tensor, loss, done = chunk.tensor, Loss(0, 0), 0
+    height = tensor.weight.shape[-2]
+    matrices = range(chunk.row // height, (chunk.row + chunk.stop - chunk.start - 1) // height + 1)
+    guides = {index: _guides(tensor, index, reader) for index in matrices}
+    for index, rows in _batches(chunk, reader):
+        scale, importance = guides[index]
+        if scale != 1:
+            rows /= scale
+        blocks = out[done : done + tensor.type.bytes_for(rows.size)]
+        done += len(blocks)
+        with reader.frame():
+            error, energy = search(tensor.type, rows, importance, blocks, reader)
+        loss = loss.plus(Loss(error * scale**2, energy * scale**2))
+    return loss
+
+
+def _batches(chunk: Chunk, reader: Reader) -> Iterator[tuple[int, Array]]:
+    """The chunk's values, in batches that fit the cache, each with the matrix of the stack that it is part of."""
+    piece, row, height = chunk.piece, chunk.row, chunk.tensor.weight.shape[-2]
+    most = max(1, CACHED_VALUES // piece.width)
+    for values in piece.read_values(reader, chunk.start, chunk.stop, piece.scale):
+        while len(values):
+            count = min(len(values), most, height - row % height)
+            yield row // height, values[:count]
+            values, row = values[count:], row + count
+
+
+def _guides(tensor: PlannedTensor, index: int, reader: Reader) -> tuple[float, Array | None]:
+    """A matrix's new global scale, and its columns' importance."""
+    new = tensor.new_scales
+    scale = float(new.of_matrix(index % new.count, reader)) if new else 1.0
+    return scale, _importance(tensor.importance.at(index), reader) if tensor.importance else None
+
+
+def _importance(stored: StoredTensor, reader: Reader) -> Array | None:
+    """None for an expert that the text never reached."""
+    sums = stored.load(reader)
+    if not (sums.min() >= 0 and sums.max() < np.inf):
+        raise SourceError(
+            f"{stored.blob.label}: has NaN, infinite or negative values in {stored.name}. Run llama-imatrix again."
+        )
+    return np.maximum(sums / sums.max(), LEAST_IMPORTANCE) if sums.any() else None

@@ -1,15 +1,20 @@
 """Decides, for one weight, its type and where its global scale goes. No other code does."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 from gguf_tools import ggml
 from gguf_tools.model import Model
+from gguf_tools.planning.mixes import MIXES, mix_types
 from gguf_tools.planning.scales import global_scales, is_trivial
 from gguf_tools.planning.targets import Target
 from gguf_tools.planning.tensor import Fate, Method, PlannedTensor, slot_of
-from gguf_tools.planning.types import TypePolicy, fitting, must_be_f32
+from gguf_tools.planning.types import TypePolicy, fitting, float_type, like_nvfp4, must_be_f32
 from gguf_tools.weights import Encoding, Weight
-from gguf_tools.weights.floats import Plain
+from gguf_tools.weights.floats import Fp8, Plain
+from gguf_tools.weights.peaks import NewScales
+
+FOUR_BIT_TYPES = 5  # the most bits a weight that they take, with their scales
 
 
 @dataclass(frozen=True)
@@ -19,26 +24,35 @@ class Chooser:
     policy: TypePolicy
 
     def choose(self, name: str, weight: Weight) -> PlannedTensor:
-        if must_be_f32(name, weight):
-            return _rewritten(name, weight, ggml.F32, "llama.cpp computes with this slot in F32")
-        if allowed := self.model.allowed_types.get(name):
-            kind = self.policy.ordinary_type(weight)
-            return _rewritten(name, weight, kind if kind in allowed else allowed[-1], "this slot takes only some types")
         encodings = weight.encodings
-        if self.policy.dequantize or all(isinstance(encoding, Plain) for encoding in encodings):
-            return _rewritten(name, weight, self.policy.ordinary_type(weight), "asked for with --dequantize")
+        if must_be_f32(name, weight) or _is_table(encodings[0]):
+            if self.model.from_gguf and not _has_global_scale(weight) and (stored := encodings[0].native_type):
+                return PlannedTensor(name, weight, stored, Method.KEPT)
+            return _rewritten(name, weight, ggml.F32, "llama.cpp computes with this slot in F32")
 
-        reason = _why_codes_are_lost(weight)
-        kept = None if reason else encodings[0]
-        if kept and not (reason := self._why_not_keep(name, weight, kept)):
-            assert kept.native_type
-            return PlannedTensor(name, weight, kept.native_type, Method.KEPT, _fate(weight, Fate.SIDE_TENSOR))
-        assert reason
-        if not all(encoding.is_compact for encoding in encodings):
-            return _rewritten(name, weight, self.policy.ordinary_type(weight), reason)
-        if kept and kept.folded_type and kept.folded_type.fits(weight.shape[-1]):
-            return PlannedTensor(name, weight, kept.folded_type, Method.CARRIED, _fate(weight, Fate.FOLDED), reason)
-        return _rewritten(name, weight, fitting(ggml.Q8_0, weight), reason)
+        kind, flag = self._wanted(name, weight)
+        if allowed := self.model.allowed_types.get(name):
+            kind = fitting(kind, weight)
+            return _rewritten(name, weight, kind if kind in allowed else allowed[-1], "this slot takes only some types")
+        if _is_plain(weight) and (flag or self.policy.outtype != "auto" or not _has_global_scale(weight)):
+            return self._encoded(name, weight, kind, "")
+        if self.policy.dequantize:
+            return self._encoded(name, weight, kind, "asked for with --dequantize")
+
+        cut = _why_codes_are_lost(weight)
+        reason = (
+            cut or _why_overruled(encodings[0], kind, flag, weight) or self._why_not_keep(name, weight, encodings[0])
+        )
+        if not reason:
+            assert encodings[0].native_type
+            return PlannedTensor(name, weight, encodings[0].native_type, Method.KEPT, _fate(weight, Fate.SIDE_TENSOR))
+
+        carrier = None if cut else encodings[0].folded_type
+        if not flag and all(encoding.is_compact for encoding in encodings):
+            kind = carrier if carrier and carrier.fits(weight.shape[-1]) else ggml.Q8_0
+        if carrier and carrier == fitting(kind, weight):
+            return PlannedTensor(name, weight, carrier, Method.CARRIED, _fate(weight, Fate.FOLDED), reason)
+        return self._encoded(name, weight, kind, reason)
 
     def why_not_scale(self, name: str, kind: ggml.TensorType) -> str | None:
         if self.model.only_drafts(name):
@@ -46,20 +60,54 @@ class Chooser:
         has_bias = f"{name.removesuffix('.weight')}.bias" in self.model.slots
         return self.target.why_not_scale(self.model.architecture, slot_of(name), kind, has_bias)
 
+    @cached_property
+    def _mix(self) -> dict[str, ggml.TensorType]:
+        return mix_types(self.model, self.policy.outtype, self.policy.imatrix is not None)
+
+    def _wanted(self, name: str, weight: Weight) -> tuple[ggml.TensorType, str | None]:
+        """The type that the options give it, and the flag, if that asks it of quantized weights too."""
+        policy = self.policy
+        if kind := policy.override(name):
+            return kind, "--tensor-type"
+        if policy.fp8_as_q8 and any(isinstance(encoding, Fp8) for encoding in weight.encodings):
+            return ggml.Q8_0, "--fp8-as-q8"
+        if policy.outtype in MIXES:
+            return self._mix[name], "--outtype"
+        return float_type(weight) if policy.outtype == "auto" else ggml.TYPES[policy.outtype.upper()], None
+
+    def _encoded(self, name: str, weight: Weight, kind: ggml.TensorType, reason: str) -> PlannedTensor:
+        if kind != ggml.NVFP4:
+            return _rewritten(name, weight, fitting(kind, weight), reason)
+        # Its values are far from NVFP4's range, so without a side tensor it cannot be NVFP4.
+        if obstacle := self._why_not_store(weight, kind) or self.why_not_scale(name, kind):
+            return replace(_rewritten(name, weight, like_nvfp4(weight), ""), reason=obstacle)
+        return PlannedTensor(name, weight, kind, Method.RESCALED, Fate.SIDE_TENSOR, reason, NewScales(weight))
+
+    def _why_not_store(self, weight: Weight, kind: ggml.TensorType) -> str | None:
+        misfit = None if kind.fits(weight.shape[-1]) else f"its width is not a multiple of {kind.block_values}"
+        return self.target.why_not_load(kind) or misfit
+
     def _why_not_keep(self, name: str, weight: Weight, encoding: Encoding) -> str | None:
         kind = encoding.native_type
         if kind is None:
             return f"GGUF has no type for {encoding.name}"
-        if reason := self.target.why_not_load(kind):
+        if reason := self._why_not_store(weight, kind):
             return reason
-        if not kind.fits(weight.shape[-1]):
-            return f"its width is not a multiple of {kind.block_values}"
         if any(piece.matrix.global_scale is None and piece.factor != 1 for piece in weight.pieces):
             return "the architecture multiplies it by a constant"
         scales = global_scales(weight)
         if scales is None:
             return "its parts have different global scales"
         return None if all(map(is_trivial, scales)) else self.why_not_scale(name, kind)
+
+
+def _why_overruled(encoding: Encoding, wanted: ggml.TensorType, flag: str | None, weight: Weight) -> str | None:
+    """--outtype spares 4-bit codes: rounding them again would lose their calibration, and save next to nothing."""
+    stored = encoding.native_type
+    if flag is None or stored is None or stored in (wanted, fitting(wanted, weight)):
+        return None
+    is_spared = flag == "--outtype" and 8 * stored.block_bytes <= FOUR_BIT_TYPES * stored.block_values
+    return None if is_spared else f"asked for with {flag}"
 
 
 def _why_codes_are_lost(weight: Weight) -> str | None:
@@ -75,7 +123,7 @@ def _why_codes_are_lost(weight: Weight) -> str | None:
 def _rewritten(name: str, weight: Weight, kind: ggml.TensorType, reason: str) -> PlannedTensor:
     """In a type that has no side tensors. `reason` is why, should it be quantized."""
     fate = _fate(weight, Fate.FOLDED)
-    if not all(isinstance(encoding, Plain) for encoding in weight.encodings):
+    if not _is_plain(weight):
         return PlannedTensor(name, weight, kind, Method.ENCODED, fate, reason)
     as_stored = weight.encodings == (Plain(kind.name),) and all(
         piece.keeps_codes and piece.scale == 1 for piece in weight.pieces
@@ -84,6 +132,19 @@ def _rewritten(name: str, weight: Weight, kind: ggml.TensorType, reason: str) ->
 
 
 def _fate(weight: Weight, unless_trivial: Fate) -> Fate | None:
-    if all(piece.matrix.global_scale is None for piece in weight.pieces):
+    if not _has_global_scale(weight):
         return None
     return Fate.TRIVIAL if all(is_trivial(piece.scale) for piece in weight.pieces) else unless_trivial
+
+
+def _has_global_scale(weight: Weight) -> bool:
+    return any(piece.matrix.global_scale is not None for piece in weight.pieces)
+
+
+def _is_plain(weight: Weight) -> bool:
+    return all(isinstance(piece.matrix.encoding, Plain) for piece in weight.pieces)
+
+
+def _is_table(encoding: Encoding) -> bool:
+    """Of whole numbers, as a GGUF file may hold."""
+    return encoding.name in ("I8", "I16", "I32", "I64")

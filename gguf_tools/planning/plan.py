@@ -8,10 +8,12 @@ from gguf_tools.gguf_file import Metadata
 from gguf_tools.model import Model
 from gguf_tools.planning.builds import CACHE_SCALES, NEWER_TYPES, WEIGHT_ONLY_MARKER, Build, known_builds
 from gguf_tools.planning.choice import Chooser
+from gguf_tools.planning.label import FILE_TYPES, file_type
+from gguf_tools.planning.requests import check_overrides, imatrix_keys, unmet_requests, with_importance
 from gguf_tools.planning.side_tensors import side_tensors
 from gguf_tools.planning.targets import DEFAULT_TARGET, Target, resolve_target
-from gguf_tools.planning.tensor import Fate, PlannedTensor
-from gguf_tools.planning.types import FILE_TYPES, TypePolicy, file_type
+from gguf_tools.planning.tensor import Fate, Method, PlannedTensor
+from gguf_tools.planning.types import TypePolicy
 
 NOTABLE_GROWTH = 1.1
 
@@ -33,25 +35,31 @@ def make_plan(model: Model, target: Target, policy: TypePolicy) -> Plan:
     target = resolve_target("portable") if model.runtime else target
     model = model.falling_back(lambda fallback: not target.has(fallback.feature))
     chooser = Chooser(model, target, policy)
-    chosen = [chooser.choose(name, weight) for name, weight in model.slots.items()]
+    check_overrides(model, policy)
+    chosen = with_importance([chooser.choose(name, weight) for name, weight in model.slots.items()], policy)
     dropped = {reason: list(names) for reason, names in model.dropped.items()}
     sides = {tensor.name: list(side_tensors(tensor, chooser, dropped)) for tensor in chosen}
     replaced = {side.name for beside in sides.values() for side in beside}
     tensors = tuple(each for tensor in chosen if tensor.name not in replaced for each in (tensor, *sides[tensor.name]))
 
-    label = file_type(chosen)
-    metadata: Metadata = {
-        "general.architecture": model.architecture,
-        "general.type": "model",
-        **model.metadata,
-        "general.file_type": FILE_TYPES[label],
-        "general.quantization_version": 2,
-        **_weight_only_marker(chosen, target),
-    }
-    notices = () if model.runtime else tuple(_growth(chosen, chooser))
+    label = file_type(chosen, policy.outtype)
+    metadata = _metadata(model, chosen, label) | imatrix_keys(chosen, policy) | _weight_only_marker(chosen, target)
+    notices = (*(() if model.runtime else _growth(chosen, chooser)), *unmet_requests(chosen, policy))
     warnings = (*model.warnings, *_apple(chosen))
     oldest = model.runtime or _oldest_build(tensors, chooser)
     return Plan(model.architecture, target.name, label, metadata, tensors, dropped, notices, warnings, oldest)
+
+
+def _metadata(model: Model, tensors: Sequence[PlannedTensor], label: str) -> Metadata:
+    if model.from_gguf and all(tensor.method is Method.KEPT for tensor in tensors):
+        return model.metadata
+    return {
+        "general.architecture": model.architecture,
+        "general.type": "model",
+        **model.metadata,
+        **({"general.file_type": FILE_TYPES[label]} if label in FILE_TYPES else {}),
+        "general.quantization_version": 2,
+    }
 
 
 def _weight_only_marker(tensors: Sequence[PlannedTensor], target: Target) -> Metadata:
@@ -59,7 +67,8 @@ def _weight_only_marker(tensors: Sequence[PlannedTensor], target: Target) -> Met
     names = [
         tensor.name
         for tensor in tensors
-        if tensor.type == ggml.NVFP4 and all(piece.matrix.weight_only for piece in tensor.weight.pieces)
+        if tensor.type == ggml.NVFP4
+        and (tensor.method is Method.RESCALED or all(piece.matrix.weight_only for piece in tensor.weight.pieces))
     ]
     if not names or not target.has(WEIGHT_ONLY_MARKER):
         return {}

@@ -9,7 +9,8 @@ from gguf_tools.planning.builds import CACHE_SCALES, NEWER_TYPES
 from gguf_tools.planning.choice import Chooser
 from gguf_tools.planning.scales import global_scales, input_scales, is_trivial
 from gguf_tools.planning.tensor import Fate, Method, PlannedTensor, slot_of
-from gguf_tools.weights import Weight, constant
+from gguf_tools.storage import Array, Reader
+from gguf_tools.weights import Weight, computed, constant
 
 CACHE_SCALE_NAMES = {"attn_k": "k_scale", "attn_v": "v_scale"}
 
@@ -23,9 +24,7 @@ def side_tensors(tensor: PlannedTensor, chooser: Chooser, dropped: dict[str, lis
     """Adds to `dropped` the stored scales that get no tensor."""
     stem, weight = tensor.name.removesuffix(".weight"), tensor.weight
     if tensor.fate is Fate.SIDE_TENSOR:
-        scales = np.array(global_scales(weight))
-        own = chooser.model.slots.get(f"{stem}.scale")  # a parameter of the model may live in the same slot
-        yield _side(f"{stem}.scale", own.map(lambda values: values * scales) if own else constant(weight.name, scales))
+        yield _side(f"{stem}.scale", _global_scales(tensor, chooser.model.slots.get(f"{stem}.scale")))
 
     def drop(scale: str, reason: str, names: Sequence[str]) -> None:
         dropped.setdefault(reason, []).extend(
@@ -49,7 +48,20 @@ def side_tensors(tensor: PlannedTensor, chooser: Chooser, dropped: dict[str, lis
             drop(suffix or "cache_scale", CACHE_REASON, [matrix.name])
 
 
+def _global_scales(tensor: PlannedTensor, own: Weight | None) -> Weight:
+    """`own` is a parameter of the model that lives in the same slot."""
+    weight, new = tensor.weight, tensor.new_scales
+
+    def compute(reader: Reader) -> Array:
+        scales = new.of_all(reader) if new else np.array(global_scales(weight))
+        return own.load(reader) * scales if own else scales
+
+    return computed(weight.name, own.shape if own else (weight.shape[0] if len(weight.shape) == 3 else 1,), compute)
+
+
 def _loads_input_scale(tensor: PlannedTensor, chooser: Chooser) -> bool:
+    if tensor.method is not Method.KEPT:  # it was calibrated for the encoding that is gone
+        return False
     if tensor.type.name not in NEWER_TYPES or slot_of(tensor.name) == "ffn_gate_up_exps":
         return False
     return chooser.why_not_scale(tensor.name, tensor.type) is None

@@ -5,15 +5,18 @@ from enum import StrEnum
 
 from gguf_tools.ggml import TensorType
 from gguf_tools.gguf_file import Entry
+from gguf_tools.storage import StoredTensor
 from gguf_tools.weights import Weight
+from gguf_tools.weights.peaks import NewScales
 
 
 class Method(StrEnum):
-    """How its bytes are made. Only KEPT leaves the global scale out of them, and only it can have a side tensor."""
+    """How its bytes are made. Only KEPT and RESCALED leave a global scale out of them, for a side tensor."""
 
     KEPT = "kept"  # the stored codes, in ggml's layout
     CARRIED = "carried"  # the stored codes, in a wider type that takes in the scale
     ENCODED = "encoded"  # decoded, scaled, and rounded to the type
+    RESCALED = "rescaled"  # decoded, scaled, divided by a new global scale, and rounded to NVFP4
 
 
 class Fate(StrEnum):
@@ -24,6 +27,14 @@ class Fate(StrEnum):
     FOLDED = "folded"
 
 
+FATES = {
+    Method.KEPT: (None, Fate.TRIVIAL, Fate.SIDE_TENSOR),
+    Method.CARRIED: (None, Fate.TRIVIAL, Fate.FOLDED),
+    Method.ENCODED: (None, Fate.TRIVIAL, Fate.FOLDED),
+    Method.RESCALED: (Fate.SIDE_TENSOR,),
+}
+
+
 @dataclass(frozen=True)
 class PlannedTensor:
     name: str
@@ -31,10 +42,13 @@ class PlannedTensor:
     type: TensorType
     method: Method
     fate: Fate | None = None  # None without a global scale
-    reason: str = ""  # why a quantized weight does not keep its encoding
+    reason: str = ""  # why a quantized weight does not keep its encoding, or any weight cannot be NVFP4
+    new_scales: NewScales | None = None
+    importance: StoredTensor | None = None  # of each column, with a row for each matrix
 
     def __post_init__(self) -> None:
-        assert self.fate is not (Fate.FOLDED if self.method is Method.KEPT else Fate.SIDE_TENSOR), self.name
+        assert self.fate in FATES[self.method], self.name
+        assert (self.method is Method.RESCALED) == (self.new_scales is not None), self.name
 
     @property
     def entry(self) -> Entry:
