@@ -1,8 +1,9 @@
 """Converts safetensors checkpoints to GGUF. The names here are the public API; all else may change."""
 
-from gguf_tools.api import convert, convert_many, plan
+from gguf_tools.api import convert, convert_many, inspect, plan, verify
 from gguf_tools.batch import BatchReport, Job, JobResult
 from gguf_tools.errors import CancelledError, ConversionError, OptionError, OutputError, SourceError, UnsupportedError
+from gguf_tools.findings import Inspection, Verification
 from gguf_tools.options import InMemory, Options
 from gguf_tools.report import Report, TensorReport
 from gguf_tools.version import __version__
@@ -12,6 +13,7 @@ __all__ = [
     "CancelledError",
     "ConversionError",
     "InMemory",
+    "Inspection",
     "Job",
     "JobResult",
     "OptionError",
@@ -21,8 +23,11 @@ __all__ = [
     "SourceError",
     "TensorReport",
     "UnsupportedError",
+    "Verification",
     "__version__",
     "convert",
     "convert_many",
+    "inspect",
     "plan",
+    "verify",
 ]

@@ -2,9 +2,10 @@
 
 import threading
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Unpack
+from typing import TYPE_CHECKING, TypeVar, Unpack
 
 from gguf_tools.batch import BatchReport, Job, JobResult
+from gguf_tools.findings import Inspection, Verification
 from gguf_tools.options import InMemory, Options, PathLike, Writable
 from gguf_tools.report import Report
 
@@ -12,11 +13,22 @@ if TYPE_CHECKING:
     from concurrent.futures import Executor
 
 
-def plan(source: PathLike | InMemory, out: PathLike | Writable | None = None, **options: Unpack[Options]) -> Report:
+T = TypeVar("T")
+Progress = Callable[[int, int], None]  # (done, total); always called on the calling thread
+
+
+def plan(
+    source: PathLike | InMemory,
+    out: PathLike | Writable | None = None,
+    *,
+    progress: Progress | None = None,
+    cancel: threading.Event | None = None,
+    **options: Unpack[Options],
+) -> Report:
     """What `convert` would write. It reads no weights, writes nothing, and refuses whatever the headers show."""
     from gguf_tools.pipeline import prepare
 
-    return prepare(source, out, options).report()
+    return _as_one_step(lambda: prepare(source, out, options).report(), progress, cancel)
 
 
 def convert(
@@ -25,7 +37,7 @@ def convert(
     *,
     threads: int | None = None,
     sync: bool = True,
-    progress: Callable[[int, int], None] | None = None,
+    progress: Progress | None = None,
     cancel: threading.Event | None = None,
     **options: Unpack[Options],
 ) -> Report:
@@ -38,7 +50,41 @@ def convert(
     from gguf_tools.output import Watch
     from gguf_tools.pipeline import prepare
 
-    return prepare(source, out, options).write(threads, sync, Watch(progress, cancel))
+    watch = Watch(progress, cancel)
+    return watch.wait_for(lambda: prepare(source, out, options)).write(threads, sync, watch)
+
+
+def inspect(
+    path: PathLike,
+    *,
+    progress: Progress | None = None,
+    cancel: threading.Event | None = None,
+    **options: Unpack[Options],
+) -> Inspection:
+    """Describes a checkpoint or a GGUF file, and says which llama.cpp builds run it right. It reads no weights."""
+    from gguf_tools import inspection
+
+    return _as_one_step(lambda: inspection.inspect(path, options), progress, cancel)
+
+
+def verify(
+    source: PathLike,
+    out: PathLike,
+    *,
+    runtime: PathLike | None = None,
+    threads: int | None = None,
+    progress: Progress | None = None,
+    cancel: threading.Event | None = None,
+    **options: Unpack[Options],
+) -> Verification:
+    """Compares a GGUF file with its source, and runs it on `runtime` if that is given.
+
+    A wrong file raises nothing: the result's `ok` is false, and its `faults` say why.
+    """
+    from gguf_tools import verification
+    from gguf_tools.output import Watch
+
+    return verification.verify(source, out, options, runtime=runtime, threads=threads, watch=Watch(progress, cancel))
 
 
 def convert_many(
@@ -50,7 +96,7 @@ def convert_many(
     sync: bool = True,
     force: bool = False,
     dry_run: bool = False,
-    progress: Callable[[int, int], None] | None = None,
+    progress: Progress | None = None,
     finished: Callable[[JobResult], None] | None = None,
     cancel: threading.Event | None = None,
 ) -> BatchReport:
@@ -63,3 +109,13 @@ def convert_many(
     from gguf_tools.output import Watch
 
     return Batch(executor, workers, threads, sync, force, Watch(progress, cancel), finished).run(list(jobs), dry_run)
+
+
+def _as_one_step(read: Callable[[], T], progress: Progress | None, cancel: threading.Event | None) -> T:
+    from gguf_tools.output import Watch
+
+    watch = Watch(progress, cancel)
+    watch.tick(0, 1)
+    result = watch.wait_for(read)
+    watch.tick(1, 1)
+    return result

@@ -25,13 +25,14 @@ class Task:
 
 def run_task(task: Task, watch: Watch | None = None) -> JobResult:
     job, start, report = task.job, time.monotonic(), None
+    watch = watch or Watch()
     try:
-        conversion = plan_conversion(job.source, job.options).to(job.out, folder_to_come=True)
+        conversion = watch.wait_for(lambda: plan_conversion(job.source, job.options)).to(job.out, folder_to_come=True)
         report, stamp = conversion.report(), Stamp(conversion, job.options)
         status: Status = "up to date" if not task.force and stamp.is_current() else "planned"
         if task.write and status == "planned":
             _make_folder(conversion)
-            report, status = conversion.write(task.threads, task.sync, watch or Watch()), "converted"
+            report, status = conversion.write(task.threads, task.sync, watch), "converted"
             stamp.save()
     except Exception as error:  # even a bug in one job must not end the others
         return JobResult(job, "failed", report, as_failure(job, error), time.monotonic() - start)

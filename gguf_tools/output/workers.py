@@ -3,8 +3,10 @@
 import threading
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
@@ -14,6 +16,7 @@ from gguf_tools.output.render import render
 from gguf_tools.storage import Reader
 from gguf_tools.weights import Loss
 
+T = TypeVar("T")
 Write = Callable[[int, memoryview], None]  # at an offset
 Sink = Callable[[], AbstractContextManager[Write]]  # gives each thread its own way to write
 
@@ -39,6 +42,26 @@ class Watch:
     def check(self) -> None:
         if self.cancel and self.cancel.is_set():
             raise CancelledError("The conversion was cancelled. Nothing was written.")
+
+    def wait_for(self, read: Callable[[], T]) -> T:
+        """For a step that only reads, and may wait on a network. When cancelled, it is left to end by itself."""
+        if self.cancel is None:
+            return read()
+        self.check()
+        future: Future[T] = Future()
+
+        def run() -> None:
+            try:
+                future.set_result(read())
+            except BaseException as error:
+                future.set_exception(error)
+
+        thread = threading.Thread(target=run, name="gguf-tools", daemon=True)
+        thread.start()
+        while thread.is_alive():
+            thread.join(TICK)
+            self.check()
+        return future.result()
 
 
 def write_tensors(layout: Layout, sink: Sink, threads: int, watch: Watch) -> dict[str, float]:
