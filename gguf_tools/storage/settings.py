@@ -9,7 +9,7 @@ from gguf_tools.errors import SourceError, UnsupportedError
 
 T = TypeVar("T")
 
-LARGEST_FLOAT32 = 3.4e38
+SMALLEST_FLOAT32, LARGEST_FLOAT32 = 1.2e-38, 3.4e38
 KINDS = {
     str: "text",
     bool: "true or false",
@@ -52,7 +52,7 @@ class Settings:
 
     def number(self, key: str, default: float | None = None, *, positive: bool = True) -> float:
         value = self.values[key] if type(self.values.get(key)) is int else self._get(key, float, default)
-        if not abs(value) < LARGEST_FLOAT32 or (positive and value <= 0):
+        if not abs(value) < LARGEST_FLOAT32 or (positive and value < SMALLEST_FLOAT32):
             raise self.invalid(key, "a finite number above zero" if positive else "a finite number")
         return float(value)
 
