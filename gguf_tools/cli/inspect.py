@@ -1,8 +1,9 @@
 """gguf-convert inspect PATH"""
 
+import json
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import asdict
 from math import prod
 from typing import Annotated
 
@@ -17,37 +18,21 @@ from gguf_tools.options import Options, check_pattern
 BUILDS = {"b8819": "b8819 (llama-cpp-python 0.3.21)", "latest": "latest (llama-cpp-python 0.3.38)"}
 
 
+@flags.with_options
 def inspect(
-    path: Annotated[str, Argument(metavar="PATH", help="A checkpoint's folder, or a GGUF file.")],
+    options: Options,
+    path: Annotated[str, Argument(metavar="PATH", help="A checkpoint, or a GGUF file.")],
     tensors: Annotated[str | None, Option(metavar="REGEX", help="List the tensors that match.")] = None,
-    target: flags.Target = "b9222",
     as_json: flags.Json = False,
-    architecture: flags.Architecture = None,
-    tokenizer: flags.Tokenizer = None,
-    pre_tokenizer: flags.PreTokenizer = None,
-    drop: flags.Drop = None,
-    assignments: flags.Set = None,
 ) -> None:
     """Show a model's schemes and scales, and the builds on which it is right."""
     from gguf_tools import inspection
 
     check_pattern("--tensors", tensors or "")
-    options = Options(
-        target=target,
-        architecture=architecture,
-        tokenizer=tokenizer,
-        pre_tokenizer=pre_tokenizer,
-        drop=drop or (),
-        set=flags.parse_assignments(assignments),
-    )
     found = inspection.inspect(path, options)
-    matching = tuple(tensor for tensor in found.tensors if re.search(tensors or "", tensor.name))
+    matching = [tensor for tensor in found.tensors if re.search(tensors or "", tensor.name)]
     if as_json:
-        import json
-
-        print(
-            json.dumps(found.to_dict() | {"tensors": replace(found, tensors=matching).to_dict()["tensors"]}, indent=1)
-        )
+        print(json.dumps(found.to_dict() | {"tensors": list(map(asdict, matching))}, indent=1))
     else:
         show([*_overview(found), *_scales(found), *_builds(found), *(() if tensors is None else _listing(matching))])
 

@@ -27,6 +27,7 @@ def verify(
     ] = None,
     as_json: flags.Json = False,
     threads: flags.Threads = None,
+    chat_template: flags.ChatTemplate = None,
     architecture: flags.Architecture = None,
     tokenizer: flags.Tokenizer = None,
     pre_tokenizer: flags.PreTokenizer = None,
@@ -38,6 +39,7 @@ def verify(
     from gguf_tools.output import Watch
 
     options = Options(
+        chat_template=chat_template,
         architecture=architecture,
         tokenizer=tokenizer,
         pre_tokenizer=pre_tokenizer,

@@ -25,13 +25,15 @@ def inspect_checkpoint(path: PathLike, options: Options) -> Inspection:
         weight = entries.get(f"{stem}.weight")
         return suffix in SIDE_SUFFIXES and weight is not None and is_beside(entries[name], weight)
 
+    layouts = [layout for layout in source.model.fallbacks if not layout.removed.isdisjoint(entries)]
+    contents = Contents(plan.architecture, entries, layouts=layouts)
     return Inspection(
         path=source.folder.label,
         kind="checkpoint",
         architecture=plan.architecture,
         target=plan.target,
         tensors=tuple(_describe(tensor) for tensor in plan.tensors if not is_side(tensor.name)),
-        builds=() if source.model.runtime else verdicts(Contents(plan.architecture, entries), target),
+        builds=() if source.model.runtime else verdicts(contents, target),
         notes=plan.notices + plan.warnings,
     )
 

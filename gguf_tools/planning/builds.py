@@ -26,6 +26,8 @@ LAYOUTS = {
     "deepseek2-mtp": "latest",
     "nemotron_h_moe-mtp": "latest",
     "qwen3next-mtp": "latest",
+    "qwen35-joined-projections": "latest",
+    "nemotron_h-one-epsilon": "latest",
 }
 
 

@@ -5,11 +5,14 @@ from dataclasses import dataclass
 from enum import StrEnum
 from math import prod
 
+from gguf_tools.architectures.scope import stand_in
 from gguf_tools.findings import Verdict
 from gguf_tools.gguf_file import Entry, Header, PlacedTensor
-from gguf_tools.planning.builds import CACHE_SCALES, LAYOUTS, Build, Effect, known_builds
+from gguf_tools.model import Fallback
+from gguf_tools.planning.builds import CACHE_SCALES, Build, Effect
 from gguf_tools.planning.scales import is_trivial
 from gguf_tools.planning.tensor import slot_of
+from gguf_tools.repair.layouts import older_layouts
 from gguf_tools.storage import FLOATS, Reader
 from gguf_tools.storage.tensor import as_float32
 
@@ -29,10 +32,6 @@ STATUSES = {  # the first that applies
     "wrong": (Cause.IGNORED, Cause.TWICE, Cause.AFTER_BIAS),
     "unknown": (Cause.UNKNOWN,),
 }
-# By the end of its name, a part of a tensor's name that shows one of LAYOUTS.
-WITNESSES = {"mtp": ".nextn.", "separate-experts": ".ffn_gate_exps."}
-# llama.cpp's newest converter joins these, and no older build loads them.
-JOINED_SLOTS = ("attn_qkv_gate", "ssm_beta_alpha")
 
 
 @dataclass(frozen=True)
@@ -42,11 +41,13 @@ class Contents:
     architecture: str
     tensors: Mapping[str, Entry | PlacedTensor]
     trivial: Collection[str] = ()  # the weights whose side tensor is 1
+    layouts: Collection[Fallback] = ()  # the ways in which it is laid out for newer builds
 
     @classmethod
     def read(cls, header: Header) -> "Contents":
         trivial = {name for name, scales in side_scales(header).items() if all(map(is_trivial, scales))}
-        return cls(header.architecture, header.tensors, trivial)
+        shapes = {name: stand_in(name, tensor.shape) for name, tensor in header.tensors.items()}
+        return cls(header.architecture, header.tensors, trivial, list(older_layouts(header, shapes)))
 
     def verdict(self, build: Build) -> Verdict:
         problems: dict[str, list[str]] = {}
@@ -57,19 +58,19 @@ class Contents:
         return Verdict(build.name, status, {cause: tuple(names) for cause, names in problems.items()})
 
     def _problems(self, build: Build) -> Iterator[tuple[str, Cause]]:
-        lacking = [part for end, part in WITNESSES.items() if self._lacks(build, f"{self.architecture}-{end}")]
-        if build in known_builds()[:-1]:
-            lacking += [f".{slot}." for slot in JOINED_SLOTS]
+        for layout in self.layouts:
+            if layout.feature not in build.features:
+                names = [name for name in self.tensors if name in layout.removed] or layout.metadata
+                yield from ((name, Cause.LAYOUT) for name in names)
+        # Layers that only draft tokens never reach the logits, so nothing is known of their scales.
+        drafting = tuple({name.partition("nextn.")[0] for name in self.tensors if ".nextn." in name})
         for name, tensor in self.tensors.items():
             if not build.loads(tensor.type):
                 yield name, Cause.TYPE
-            elif any(part in name for part in lacking):
-                yield name, Cause.LAYOUT
+            elif name.startswith(drafting) and name.endswith((".scale", ".input_scale")):
+                yield name, Cause.UNKNOWN
             elif cause := self._side_problem(build, name):
                 yield name, cause
-
-    def _lacks(self, build: Build, layout: str) -> bool:
-        return layout in LAYOUTS and layout not in build.features
 
     def _side_problem(self, build: Build, name: str) -> Cause | None:
         stem, _, suffix = name.rpartition(".")

@@ -1,16 +1,16 @@
 """From a runtime to what is known of it: the same kind of record as the built-in targets are made of."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 
 from gguf_tools import ggml
 from gguf_tools.architectures import Family, all_families
 from gguf_tools.errors import OptionError, OutputError
-from gguf_tools.model import Model
 from gguf_tools.options import PathLike
 from gguf_tools.output import Watch
 from gguf_tools.planning.builds import NEWER_TYPES, Build, Effect
 from gguf_tools.probing.abilities import loaded_types, other_features
 from gguf_tools.probing.finding import find_runtime
+from gguf_tools.probing.layouts import layouts
 from gguf_tools.probing.runtime import Runtime
 from gguf_tools.probing.specimen import Specimen, tiny_model
 from gguf_tools.probing.trial import Trial
@@ -51,21 +51,15 @@ def _measure(runtime: Runtime, families: list[Family]) -> Build:
         if model.runtime:
             continue
         found: dict[str, Effect] = {}
-        for trial in _layouts(runtime, model):
-            features.update(fallback.feature for fallback in trial.specimen.model.fallbacks)
-            found |= trial.effects([slot for slot in trial.specimen.slots if slot not in found], scaled_types)
+        for feature, laid_out in layouts(model):
+            trial = Trial(runtime, Specimen(laid_out))
+            if trial.plain is not None:
+                features.update([feature] if feature else [])
+                found |= trial.effects([slot for slot in trial.specimen.slots if slot not in found], scaled_types)
         known = effects.setdefault(family.architecture, {})
         known |= {slot: _both(effect, known.get(slot, effect)) for slot, effect in found.items()}
     runtime.watch.tick(len(families), len(families))
     return Build(MEASURED, frozenset(features), effects, frozenset(name for name in types if not types[name]))
-
-
-def _layouts(runtime: Runtime, model: Model) -> Iterator[Trial]:
-    """A trial for each that loads: the model with one newer layout, and then with none."""
-    for kept in (*model.fallbacks, None):
-        trial = Trial(runtime, Specimen(model.falling_back(lambda fallback: fallback is not kept)))  # noqa: B023
-        if trial.plain is not None:
-            yield trial
 
 
 def _both(one: Effect, other: Effect) -> Effect:

@@ -5,8 +5,6 @@ same numbers, and a scale that is applied once gives the very bits that a folded
 """
 
 import zlib
-from collections.abc import Mapping
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +12,7 @@ from gguf import TokenType
 
 from gguf_tools import ggml
 from gguf_tools.architectures import Family, map_model, source_shapes
-from gguf_tools.gguf_file import Entry, Metadata, pack_header, padded
+from gguf_tools.gguf_file import Entry, Metadata
 from gguf_tools.model import Model
 from gguf_tools.planning.tensor import slot_of
 from gguf_tools.planning.types import must_be_f32
@@ -87,14 +85,6 @@ class Specimen:
         else:
             kind, data = ggml.F32, E2M1.take(flat) * np.exp2(exponents, dtype=np.float32)
         return Tensor(Entry(name, codes.shape, kind), data)
-
-    def write(self, path: Path, changes: Mapping[str, Tensor], keys: Metadata) -> None:
-        tensors = (self.tensors | dict(changes)).values()
-        with path.open("wb") as file:
-            file.write(pack_header(self.metadata | keys, [tensor.entry for tensor in tensors]))
-            for _, data in tensors:
-                file.write(data.data)
-                file.write(bytes(padded(data.nbytes) - data.nbytes))
 
 
 def floats(name: str, values: Array) -> Tensor:

@@ -8,6 +8,7 @@ from gguf_tools import ggml
 from gguf_tools.gguf_file import Metadata
 from gguf_tools.planning.builds import Effect
 from gguf_tools.probing.runtime import RefusedError, Runtime
+from gguf_tools.probing.scratch import ScratchFile
 from gguf_tools.probing.specimen import PROMPT, Specimen, Tensors, floats
 from gguf_tools.storage import Array
 
@@ -28,15 +29,15 @@ class Trial:
     def __init__(self, runtime: Runtime, specimen: Specimen) -> None:
         self.runtime, self.specimen = runtime, specimen
         self.complaint = ""  # about the last file that did not run
+        self._file = ScratchFile(runtime.folder / "specimen.gguf")  # so the trial before this one is over
         self.plain = self.logits({})
 
     def logits(self, changes: Tensors, keys: Metadata | None = None) -> Array | None:
         """None if the runtime refuses the specimen with these changes."""
         self.runtime.watch.check()
-        path = self.runtime.folder / "specimen.gguf"
-        self.specimen.write(path, changes, keys or {})
+        self._file.write(self.specimen.metadata | (keys or {}), (self.specimen.tensors | changes).values())
         try:
-            return self.runtime.run(path, PROMPT).logits
+            return self.runtime.run(self._file.path, PROMPT).logits
         except RefusedError as refusal:
             self.complaint = str(refusal)
             return None

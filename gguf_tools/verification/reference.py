@@ -3,46 +3,59 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from gguf_tools.checkpoint import local_folder
-from gguf_tools.gguf_file import Header, Metadata, is_gguf, read_file
+from gguf_tools.checkpoint import open_folder
+from gguf_tools.gguf_file import Header, is_gguf, read_file
+from gguf_tools.model import Fallback, Model
 from gguf_tools.options import Options, PathLike
+from gguf_tools.output import Watch
 from gguf_tools.pipeline import read_source
+from gguf_tools.pipeline.fetching import Remote, download
+from gguf_tools.repair.layouts import older_layouts
 from gguf_tools.verification.checkpoints import reread
 from gguf_tools.verification.files import file_weights
 from gguf_tools.verification.tokens import SourceTokenizer, load_tokenizer
 from gguf_tools.verification.values import decoded
-from gguf_tools.weights import Weight
 from gguf_tools.weights.floats import Plain
 
 
 @dataclass(frozen=True)
 class Reference:
     label: str
-    architecture: str
-    metadata: Metadata
-    weights: dict[str, Weight]
+    model: Model
     tokenizer: SourceTokenizer | None = None
-    other_runtime: str | None = None  # the program that loads it, if not llama.cpp
 
     @property
     def shared(self) -> list[str]:
         """The weights in a scheme that only the writer's code reads."""
         return [
             name
-            for name, weight in self.weights.items()
+            for name, weight in self.model.slots.items()
             if any(not isinstance(p.matrix.encoding, Plain) and not decoded(p.matrix) for p in weight.pieces)
         ]
 
 
-def read_reference(source: PathLike, options: Options, file: Header) -> Reference:
+def read_reference(source: PathLike, options: Options, file: Header, watch: Watch) -> Reference:
     """In the layout that `file` has, where a model has several."""
+
+    def is_in_file(layout: Fallback) -> bool:
+        """Pairing joins and splits tensors by itself."""
+        return (
+            not layout.slots
+            and layout.removed.isdisjoint(file.tensors)
+            and layout.metadata.keys() <= file.metadata.keys()
+        )
+
     if is_gguf(Path(source)):
         header = read_file(Path(source))
-        return Reference(header.label, header.architecture, dict(header.metadata), file_weights(header))
+        weights = file_weights(header)
+        layouts = list(older_layouts(header, weights))
+        model = Model(header.architecture, dict(header.metadata), weights, 0, from_gguf=True, fallbacks=layouts)
+        return Reference(header.label, model.falling_back(is_in_file))
 
-    has_mtp = any(".nextn." in name for name in file.tensors)
-    opened = read_source(source, {**options, "mtp": has_mtp}, reread)
-    model = opened.model.falling_back(lambda fallback: fallback.removed.isdisjoint(file.tensors))
+    opened = read_source(source, {**options, "mtp": any(".nextn." in name for name in file.tensors)}, reread)
+    remote = (shard for shard in opened.shards if isinstance(shard, Remote) and shard not in opened.unused)
+    if missing := [shard for shard in remote if shard.keep and not shard.local]:
+        download(missing, Watch(cancel=watch.cancel))
     elsewhere = options.get("tokenizer")
-    tokenizer = load_tokenizer(local_folder(Path(elsewhere)) if elsewhere else opened.folder)
-    return Reference(opened.folder.label, model.architecture, model.metadata, model.slots, tokenizer, model.runtime)
+    tokenizer = load_tokenizer(open_folder(elsewhere, options.get("stream", False)) if elsewhere else opened.folder)
+    return Reference(opened.folder.label, opened.model.falling_back(is_in_file), tokenizer)

@@ -21,6 +21,7 @@ from gguf_tools.verification.pairing import Pair, pair_up
 from gguf_tools.verification.reference import Reference, read_reference
 from gguf_tools.verification.running import build_faults, run_faults
 from gguf_tools.verification.tensors import compare_all
+from gguf_tools.version import __version__
 
 BUILT_IN_TARGET = re.compile(r"latest|portable|b[0-9]{1,9}")
 
@@ -35,7 +36,7 @@ def verify(
     header = read_file(Path(out))
     target = _target(options, header, has_runtime=runtime is not None)
     with nullcontext() if runtime is None else find_runtime(runtime, Watch(cancel=watch.cancel)) as running:
-        checks = _Checks(read_reference(source, options, header), header, threads or usable_cores())
+        checks = _Checks(read_reference(source, options, header, watch), header, threads or usable_cores())
         checks.metadata()
         checks.tensors(watch)
         if running:
@@ -73,17 +74,17 @@ class _Checks:
         self.compared = self.keys = 0
 
     def metadata(self) -> None:
-        reference, header = self.reference, self.header
-        if header.architecture != reference.architecture:
-            detail = f"is {header.architecture}, and should be {reference.architecture}"
+        model, tokenizer, header = self.reference.model, self.reference.tokenizer, self.header
+        if header.architecture != model.architecture:
+            detail = f"is {header.architecture}, and should be {model.architecture}"
             self.faults.append(Fault("general.architecture", "wrong metadata", detail))
             return
         # A file that was only repaired here has another converter's keys.
-        is_ours = "tokenizer.ggml.clean_spaces" in header.metadata and "gguf_tools.version" in header.metadata
-        check = MetadataCheck(reference.metadata, reference.architecture, header, is_strict=is_ours)
+        is_ours = "tokenizer.ggml.clean_spaces" in header.metadata and header.get("gguf_tools.version") == __version__
+        check = MetadataCheck(model.metadata, model.architecture, header, is_strict=is_ours or model.from_gguf)
         faults = list(check.faults())
-        if reference.tokenizer and all(fault.subject != TOKENS for fault in faults):
-            faults += reference.tokenizer.faults(header.get(TOKENS, []))
+        if tokenizer and all(fault.subject != TOKENS for fault in faults):
+            faults += tokenizer.faults(header.get(TOKENS, []))
         self.faults += faults
         self.keys = len(check.expected)
         if check.excused:
@@ -91,7 +92,7 @@ class _Checks:
 
     def tensors(self, watch: Watch) -> None:
         with Reader() as reader:
-            paired = list(pair_up(self.reference.weights, file_weights(self.header), reader))
+            paired = list(pair_up(self.reference.model.slots, file_weights(self.header), reader))
         pairs = [each for each in paired if isinstance(each, Pair)]
         self.faults += [each for each in paired if isinstance(each, Fault)]
         self.compared = len(pairs)
@@ -115,7 +116,7 @@ class _Checks:
             )
 
     def run(self, runtime: Runtime, path: Path) -> None:
-        if other := self.reference.other_runtime:
+        if other := self.reference.model.runtime:
             raise UnsupportedError(f"--runtime: {path} is for {other}, and not for llama.cpp. Leave the flag out.")
         build = measure(runtime, [self.header.architecture])
         self.faults += build_faults(Contents.read(self.header), (build,))

@@ -7,6 +7,7 @@ from gguf_tools.architectures import all_families
 from gguf_tools.output import Watch
 from gguf_tools.planning.builds import LAYOUTS, Effect, known_builds
 from gguf_tools.probing import probe
+from gguf_tools.probing.layouts import layouts
 from gguf_tools.probing.specimen import tiny_model
 from tests.support.runtimes import RUNTIMES
 
@@ -39,7 +40,7 @@ def test_the_table_is_what_probe_measures(architecture):
     assert expected, "no build loads this architecture's tiny model"
     assert listed == expected, f"effects/{architecture}.toml, as measured on {', '.join(BUILDS)}:\n{as_toml(measured)}"
 
-    offered = {each.feature for model in MODELS if model.architecture == architecture for each in model.fallbacks}
+    offered = {feature for model in MODELS if model.architecture == architecture for feature, _ in layouts(model)}
     for found, build in zip(probed, BUILDS.values(), strict=True):
         assert found.features == build.features - (LAYOUTS.keys() - offered), build.name
         assert all(found.loads(kind) == build.loads(kind) for kind in ggml.TYPES.values()), build.name
