@@ -47,7 +47,8 @@ class Piece(NamedTuple):
         """Whether its rows are made of whole groups of stored codes."""
         if self.transposed or self.matrix.column_scales:
             return False
-        return _is_all(self.columns, self.matrix.shape[1]) or self._groups() is not None
+        width = self.matrix.shape[1]
+        return _is_all(self.columns, width) or _as_spans(self.columns, width)[0] % self.matrix.encoding.group == 0
 
     def take_rows(self, index: Index) -> "Piece":
         if self.transposed:
@@ -69,10 +70,10 @@ class Piece(NamedTuple):
         band = self._read_rows(reader, self.rows[start:stop])
         if _is_all(self.columns, self.matrix.shape[1]):
             return band
-        groups, count = self._groups(), self.matrix.shape[1] // self.matrix.encoding.group
-        assert groups is not None
+        size, spans = _as_spans(self.columns, self.matrix.shape[1])
+        count = self.matrix.shape[1] // size
         return tuple(
-            _take(part.reshape(len(part), count, -1), groups, 1, reader).reshape(len(part), -1) for part in band
+            _take(part.reshape(len(part), count, -1), spans, 1, reader).reshape(len(part), -1) for part in band
         )
 
     def read_values(self, reader: Reader, start: int, stop: int, scale: float) -> Iterator[Array]:
@@ -96,13 +97,15 @@ class Piece(NamedTuple):
         column_scales = matrix.read_column_scales(reader)
         step = min(len(rows), max(1, CACHED_VALUES // width))
         decoded = reader.array((step, width), np.float32)
-        selected = None if _is_all(columns, width) else as_array(columns)
+        size, spans = (0, None) if _is_all(columns, width) else _as_spans(columns, width)
         for top in range(0, len(rows), step):
             values = decoded[: len(rows) - top]
             matrix.decode(tuple([part[top : top + step] for part in band]), scale, values)
             if column_scales is not None:
                 values *= column_scales
-            yield values if selected is None else values.take(selected, axis=1)
+            if spans is not None:
+                values = values.reshape(len(values), -1, size).take(spans, axis=1).reshape(len(values), -1)
+            yield values
 
     def _read_rows(self, reader: Reader, rows: Index) -> Band:
         if isinstance(rows, range):
@@ -114,14 +117,13 @@ class Piece(NamedTuple):
         places = np.searchsorted(np.concatenate([np.arange(run[0], run[-1] + 1) for run in runs]), rows)
         return tuple(_take(part, places, 0, reader) for part in band)
 
-    def _groups(self) -> Array | None:
-        """The stored groups that the columns consist of, if they do."""
-        size = self.matrix.encoding.group
-        if len(self.columns) % size or self.matrix.shape[1] % size:
-            return None
-        columns = as_array(self.columns).reshape(-1, size)
-        groups = columns[:, 0] // size
-        return groups if np.array_equal(columns, groups[:, None] * size + np.arange(size)) else None
+
+def _as_spans(columns: Index, width: int) -> tuple[int, Array]:
+    """The widest equal spans of a row that the columns consist of, and their numbers. Wide ones are moved faster."""
+    index = as_array(columns)
+    starts = np.flatnonzero(np.diff(index, prepend=-2) != 1)
+    size = int(np.gcd.reduce(np.concatenate([starts, index[starts], [len(index), width]])))
+    return size, index[::size] // size
 
 
 def as_array(index: Index) -> Array:
