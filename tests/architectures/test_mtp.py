@@ -132,6 +132,17 @@ def test_no_mtp_leaves_it_out(specimen, out):
     assert not any("nextn" in name for name in [*gguf_tensors(out), *gguf_metadata(out)])
 
 
+def test_further_layers_are_left_out(specimen, tmp_path, out):
+    folder, further = writable_copy(specimen.folder, tmp_path), "mtp.layers.2.norm.weight"
+    with edit_tensors(folder) as tensors:
+        tensors[further] = np.ones(64, np.float32)
+    declared = {"mtp_num_hidden_layers": 3, "num_nextn_predict_layers": 2}
+    ((reason, names),) = gguf_tools.convert(folder, out, target="latest", set=declared, sync=False).dropped.items()
+    assert "does not run" in reason
+    assert further in names
+    assert logit_nmse(need("0.3.38").logits(out, specimen.ids), specimen.logits) <= EXACT_NMSE
+
+
 def test_half_a_layer_is_refused(specimen, tmp_path, out):
     folder = writable_copy(specimen.folder, tmp_path)
     with edit_tensors(folder) as tensors:

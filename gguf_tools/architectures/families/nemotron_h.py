@@ -44,7 +44,7 @@ def _model(source: Scope, config: Settings) -> Model:
     )
     config.expect("mlp_hidden_act", "relu2")
     config.expect("attention_bias", False)
-    decoder = Decoder.read(source, config, source.locate("embeddings.weight", "backbone", "model", ""))
+    decoder = Decoder.read(source, config, source.locate("norm_f.weight", "backbone", "model", ""))
     decoder.keep_within_window()
     width, heads, mamba = decoder.width, Heads.read(config), Mamba2.read(config)
     mixture = Mixture.read(config) if EXPERTS in pattern else None
@@ -81,7 +81,8 @@ def _model(source: Scope, config: Settings) -> Model:
     metadata = heads.metadata | mamba.metadata | per_layer("", "") | (mixture.metadata if mixture else {})
     # Older builds read the first, and newer ones the second.
     metadata |= {"attention.layer_norm_rms_epsilon": epsilon, "attention.layer_norm_epsilon": epsilon}
-    architecture, ends = "nemotron_h_moe" if mixture else "nemotron_h", decoder.ends("embeddings", "norm_f")
+    architecture = "nemotron_h_moe" if mixture else "nemotron_h"
+    ends = decoder.ends("embedding" if decoder.body.has("embedding.weight") else "embeddings", "norm_f")
     model = decoder.model(architecture, lambda layer, index: mixer(layer, pattern[index]), metadata, ends=ends)
 
     mtp, drafts = source.scope("mtp"), config.integer("num_nextn_predict_layers", 0, least=0)

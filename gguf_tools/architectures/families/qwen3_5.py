@@ -24,6 +24,7 @@ DEFAULTS = {
     "rms_norm_eps": 1e-6,
     "rope_theta": 1e4,
 }
+NORMS = {"attn_norm": "input_layernorm", "post_attention_norm": "post_attention_layernorm"}
 MTP_NORMS = {
     "nextn.enorm": "pre_fc_norm_embedding",
     "nextn.hnorm": "pre_fc_norm_hidden",
@@ -38,15 +39,17 @@ def qwen3_next(source: Scope, config: Settings) -> Model:
 
 def qwen3_5(source: Scope, config: Settings) -> Model:
     config = text_config(config).with_defaults(num_key_value_heads=4)
-    width, inner = config.integer("hidden_size"), config.integer("intermediate_size")
-    return _model(
-        "qwen35", source, config, (lambda mlp: feed_forward(mlp, width, inner), {"feed_forward_length": inner})
-    )
+    return _model("qwen35", source, config, _dense(config))
 
 
 def qwen3_5_moe(source: Scope, config: Settings) -> Model:
     config = text_config(config).with_defaults(num_key_value_heads=2, num_experts_per_tok=8)
     return _model("qwen35moe", source, config, _mixture(config))
+
+
+def _dense(config: Settings) -> FeedForward:
+    width, inner = config.integer("hidden_size"), config.integer("intermediate_size")
+    return lambda mlp: feed_forward(mlp, width, inner), {"feed_forward_length": inner}
 
 
 def _mixture(config: Settings) -> FeedForward:
@@ -72,17 +75,20 @@ def _model(architecture: str, source: Scope, config: Settings, mlp: FeedForward)
     config.expect("attn_output_gate", True)
     leave_out_tower(source, "vision", "visual")
     decoder, heads, delta = Decoder.read(source, config), Heads.read(config), DeltaNet.read(config)
-    width, is_next, (mlp_slots, mlp_keys) = decoder.width, architecture == "qwen3next", mlp
+    width, is_next = decoder.width, architecture == "qwen3next"
+    mlp_slots, mlp_keys = mlp
     full = full_layers(decoder, "linear_attention", config.integer("full_attention_interval", 4))
     if all(full):
         raise config.unsupported("layer_types", "llama.cpp needs at least one layer of linear attention")
     rope = read_rope(config, heads.size, BASIC_SCALINGS, partial=True, also=("mrope_section", "mrope_interleaved"))
     if config.number("rms_norm_eps") > 1e-5:
-        source.warn("rms_norm_eps is large, and the newest llama.cpp also uses it where linear attention has 1e-6.")
+        source.warn(
+            "rms_norm_eps is above 1e-5. The newest llama.cpp also uses it where linear attention has a fixed 1e-6, "
+            "so its logits may differ a little."
+        )
 
     def block(layer: Scope, is_full: bool) -> Slots:
-        names = {"attn_norm": "input_layernorm", "post_attention_norm": "post_attention_layernorm"}
-        yield from plus_one(norms(layer, width, **names))
+        yield from plus_one(norms(layer, width, **NORMS))
         if is_full:
             yield from _gated_attention(layer.scope("self_attn"), width, heads)
         else:

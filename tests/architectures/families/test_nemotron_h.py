@@ -35,6 +35,15 @@ def test_logits_match_transformers(variant, tmp_path, out):
     assert_right_on_every_build(build(tmp_path / "model", "nemotron_h", *VARIANTS[variant]), tmp_path / "model", out)
 
 
+def test_other_spellings_of_the_backbone_and_the_embedding(tmp_path, out):
+    folder = tmp_path / "model"
+    model = build(folder, "nemotron_h", DENSE)
+    with edit_tensors(folder) as tensors:
+        tensors["backbone.embedding.weight"] = tensors.pop("backbone.embeddings.weight")
+        tensors |= {name.replace("backbone.", "model."): tensors.pop(name) for name in list(tensors)}
+    assert_right_on_every_build(model, folder, out)
+
+
 def test_the_language_model_is_taken_from_its_wrapper(tmp_path, out):
     folder, towers = tmp_path / "model", {"mlp1.0.weight", "sound_projection.norm.weight"}
     model = build(folder, "nemotron_h", NEMOTRON_MOE)

@@ -67,6 +67,13 @@ def test_sections_that_llama_cpp_would_leave_unrotated_are_evened_out(tmp_path, 
     assert any("mrope_section" in warning for warning in report.warnings)
 
 
+def test_an_epsilon_that_reaches_linear_attention_is_pointed_out(tmp_path, out):
+    build(tmp_path / "model", "qwen3_5_text", QWEN | {"rms_norm_eps": 0.01})
+    assert any(
+        "rms_norm_eps" in warning for warning in gguf_tools.convert(tmp_path / "model", out, sync=False).warnings
+    )
+
+
 @pytest.mark.parametrize("misfiled", [False, True])
 def test_the_language_model_is_taken_from_its_wrapper(misfiled, tmp_path, out):
     folder, text = tmp_path / "model", QWEN | {"rope_parameters": PUBLISHED_ROPE}
