@@ -7,16 +7,26 @@ scale and offset follow by least squares, and so does their error. The best tria
 from numpy import float32, inf
 
 from gguf_tools.kernels.jit import Array, inlined, kernel
-from gguf_tools.kernels.lanes import Lanes, everywhere, greater, if_less, lesser, load, store
-from gguf_tools.kernels.tiles import NEGLIGIBLE, bounds, code_of, extreme, inverse_of, runs_of
+from gguf_tools.kernels.tiles import (
+    LANES,
+    NEGLIGIBLE,
+    bounds,
+    code_of,
+    everywhere,
+    extreme,
+    inverse_of,
+    load,
+    runs_of,
+)
+from gguf_tools.kernels.vectors import Vector, greater, lesser, store, where
 
 DAMPING = 1e-5  # keeps a sub-block whose codes are nearly all the same from a wild fit
 
 
 @inlined
 def _sums(
-    values: Array, weights: Array, tile: int, scale: Lanes, offset: Lanes, lowest: float32, highest: float32
-) -> tuple[Lanes, Lanes, Lanes, Lanes, Lanes]:
+    values: Array, weights: Array, tile: int, scale: Vector, offset: Vector, lowest: float32, highest: float32
+) -> tuple[Vector, Vector, Vector, Vector, Vector]:
     """Weighted sums of q, q², r, q × r and r², for codes q that miss by r steps. Sums of misses cancel little."""
     inverse = inverse_of(scale)
     q = qq = r = qr = rr = everywhere(0)
@@ -41,8 +51,8 @@ def symmetric(values: Array, weights: Array, lowest: float32, reaches: Array, sc
             _, qq, _, qr, rr = _sums(values, weights, tile, scale, everywhere(0), lowest, float32(-1) - lowest)
             growth = qr / greater(qq, NEGLIGIBLE)
             error = (rr - growth * qr) * scale * scale
-            best, least = if_less(error, least, scale + scale * growth, best), lesser(error, least)
-        store(scales, tile, best)
+            best, least = where(error < least, scale + scale * growth, best), lesser(error, least)
+        store(scales, LANES * tile, best)
 
 
 @kernel
@@ -75,8 +85,8 @@ def affine(
             growth = (qr - shift * q) / greater(qq, NEGLIGIBLE)  # changes only if the ceiling held the shift back
             gain = growth * (qr - shift * q) + shift * (r + r - shift * total)
             error = (rr - gain) * scale * scale
-            best_scale = if_less(error, least, scale + scale * growth, best_scale)
-            best_offset = if_less(error, least, offset + scale * shift, best_offset)
+            best_scale = where(error < least, scale + scale * growth, best_scale)
+            best_offset = where(error < least, offset + scale * shift, best_offset)
             least = lesser(error, least)
-        store(scales, tile, best_scale)
-        store(offsets, tile, best_offset)
+        store(scales, LANES * tile, best_scale)
+        store(offsets, LANES * tile, best_offset)

@@ -9,8 +9,22 @@ from numpy import float32, inf, uint32
 
 from gguf_tools.kernels.floats import half_bits, half_value
 from gguf_tools.kernels.jit import Array, inlined, kernel
-from gguf_tools.kernels.lanes import LANES, everywhere, if_less, lesser, load, magnitude, nearest, store
-from gguf_tools.kernels.tiles import code_of, error_of, extreme
+from gguf_tools.kernels.tiles import (
+    LANES,
+    code_of,
+    error_of,
+    everywhere,
+    extreme,
+    load,
+    magnitude,
+    store_bytes,
+)
+from gguf_tools.kernels.vectors import (
+    lesser,
+    nearest,
+    store,
+    where,
+)
 
 SIX_BITS = 63
 Q6_K_STEPS = 120  # of 127, so that even the largest sub-scale has larger ones to try
@@ -50,8 +64,8 @@ def choose_with_minimum(
         for kind in range(2):
             halves[block, kind] = _share_unit(lines[kind], 8 * block, 8, float32(SIX_BITS), units[kind])
     for tile in range(count):
-        fitted, depth = load(lines, tile), 0 - load(lines, count + tile)
-        d, dmin = load(units, tile), load(units, count + tile)
+        fitted, depth = load(lines, LANES * tile), 0 - load(lines, LANES * (count + tile))
+        d, dmin = load(units, LANES * tile), load(units, LANES * (count + tile))
         best_multiple = best_minimum = everywhere(0)
         least = everywhere(inf)
         for trial in range(len(nudges)):
@@ -60,13 +74,13 @@ def choose_with_minimum(
             centred = depth + (multiple * d - fitted) * (highest / 2)
             minimum = code_of(centred / dmin + nudges[trial, 1], float32(0), float32(SIX_BITS))
             error = error_of(values, weights, tile, multiple * d, 0 - minimum * dmin, float32(0), highest)
-            best_multiple = if_less(error, least, multiple, best_multiple)
-            best_minimum = if_less(error, least, minimum, best_minimum)
+            best_multiple = where(error < least, multiple, best_multiple)
+            best_minimum = where(error < least, minimum, best_minimum)
             least = lesser(error, least)
-        store(steps, tile, best_multiple)
-        store(steps, count + tile, best_minimum)
-        store(lines, tile, best_multiple * d)
-        store(lines, count + tile, 0 - best_minimum * dmin)
+        store_bytes(steps, LANES * tile, best_multiple)
+        store_bytes(steps, LANES * (count + tile), best_minimum)
+        store(lines, LANES * tile, best_multiple * d)
+        store(lines, LANES * (count + tile), 0 - best_minimum * dmin)
 
 
 @kernel
@@ -87,16 +101,16 @@ def choose_q6_k(values: Array, weights: Array, scales: Array, units: Array, step
     """A tile is a block. Fills `scales`, and each block's sub-scales and `d` in `out`. The rest is scratch."""
     for tile in range(values.shape[0]):
         plain = extreme(values, tile) / -32
-        store(scales, tile, plain)
+        store(scales, LANES * tile, plain)
         half = _share_unit(scales, LANES * tile, LANES, float32(Q6_K_STEPS), units)
-        d, sign = load(units, tile), if_less(plain, 0, -1, 1)
+        d, sign = load(units, LANES * tile), where(plain < 0, everywhere(-1), 1)
         start, best, least = nearest(magnitude(plain) / d), everywhere(0), everywhere(inf)
         for nudge in range(-2, 10):
             multiple = code_of(start + nudge, float32(0), float32(127)) * sign
             error = error_of(values, weights, tile, multiple * d, everywhere(0), float32(-32), float32(31))
-            best, least = if_less(error, least, multiple, best), lesser(error, least)
-        store(scales, tile, best * d)
-        store(steps, 0, best)
+            best, least = where(error < least, multiple, best), lesser(error, least)
+        store(scales, LANES * tile, best * d)
+        store_bytes(steps, 0, best)
         for k in range(LANES):
             out[tile, 192 + k] = steps[k]
         out[tile, 208], out[tile, 209] = half & 0xFF, half >> 8

@@ -2,26 +2,13 @@
 
 from typing import Any
 
-from numpy import float32, int32, uint8, uint32, uint64
+from numpy import float32, int32, uint64
 
 from gguf_tools.kernels.fp8 import e4m3_value
-from gguf_tools.kernels.jit import Array, bits_of, float_of, inlined, kernel, store_word
+from gguf_tools.kernels.jit import Array, inlined, kernel, store_word
 from gguf_tools.kernels.vectors import Vector, convert, greater, interleave, loader, store, view, where
 
 load_pairs = loader(8)
-
-
-@inlined
-def twice_e2m1(code: Any) -> Any:
-    """Twice a code's magnitude, which is whole: 0, 1, 2, 3, 4, 6, 8 or 12."""
-    size = uint8(code & 7)
-    return uint8(uint8(size + max(size, uint8(4)) - 4) + (uint8(2) if size == 7 else uint8(0)))
-
-
-@inlined
-def e2m1_value(code: Any) -> Any:
-    size = float32(int32(twice_e2m1(code))) * float32(0.5)
-    return float_of(uint32(bits_of(size) | uint32((code & 8) << 28)))
 
 
 @inlined
@@ -60,7 +47,7 @@ def repack(words: Array, scale_words: Array, out: Array) -> None:
 
 @inlined
 def _gather(spread: Any) -> Any:
-    """Undoes `_spread`."""
+    """Undoes `spread`."""
     spread &= uint64(0x0F0F0F0F0F0F0F0F)
     spread = (spread | (spread >> uint64(4))) & uint64(0x00FF00FF00FF00FF)
     spread = (spread | (spread >> uint64(8))) & uint64(0x0000FFFF0000FFFF)

@@ -8,8 +8,26 @@ from typing import Any
 from numpy import float32, inf, int32
 
 from gguf_tools.kernels.jit import Array, bits_of, inlined, kernel
-from gguf_tools.kernels.lanes import Lanes, everywhere, greater, if_less, lesser, load, magnitude, octave, store
-from gguf_tools.kernels.tiles import NEGLIGIBLE, extreme, inverse_of, runs_of
+from gguf_tools.kernels.tiles import (
+    LANES,
+    NEGLIGIBLE,
+    everywhere,
+    extreme,
+    inverse_of,
+    load,
+    magnitude,
+    runs_of,
+    store_bytes,
+)
+from gguf_tools.kernels.vectors import (
+    Vector,
+    greater,
+    lesser,
+    store,
+    total,
+    view,
+    where,
+)
 
 LARGEST_CODE, LARGEST_SCALE = 6, 448
 SMALLEST_NORMAL_SCALE = 2.0**-6
@@ -18,19 +36,25 @@ TRIALS = 9  # eight scales are an octave
 
 
 @inlined
-def _rounded(size: Lanes, smallest_normal: float, fraction_bits: int) -> Lanes:
+def _octave(size: Vector) -> Vector:
+    """The largest power of two that is not above it."""
+    return view(view(size, int32) & 0x7F800000, float32)
+
+
+@inlined
+def _rounded(size: Vector, smallest_normal: float, fraction_bits: int) -> Vector:
     """To a small float. Adding a far larger number pushes out, and so rounds away, the bits that it lacks."""
-    large = greater(octave(size), smallest_normal) * (1 << (23 - fraction_bits))
+    large = greater(_octave(size), smallest_normal) * (1 << (23 - fraction_bits))
     return size + large - large
 
 
 @inlined
-def _e2m1(size: Lanes) -> Lanes:
+def _e2m1(size: Vector) -> Vector:
     return _rounded(lesser(size, LARGEST_CODE), 1, 1)
 
 
 @inlined
-def _bits(size: Lanes) -> Lanes:
+def _bits(size: Vector) -> Vector:
     """The code of an E2M1 magnitude."""
     return lesser(lesser(size + size, size + 2), size * 0.5 + 4)
 
@@ -53,21 +77,20 @@ def choose(values: Array, weights: Array, scales: Array) -> None:
                 size = magnitude(load(values, run))
                 miss = size - _e2m1(size * inverse) * scale
                 error += miss * miss * load(weights, run)
-            best, least = if_less(error, least, scale, best), lesser(error, least)
-            scale += greater(octave(scale), SMALLEST_NORMAL_SCALE) / 8  # the next E4M3
-        store(scales, tile, best)
+            best, least = where(error < least, scale, best), lesser(error, least)
+            scale += greater(_octave(scale), SMALLEST_NORMAL_SCALE) / 8  # the next E4M3
+        store(scales, LANES * tile, best)
 
 
 @kernel
-def round_codes(values: Array, scales: Array, codes: Array, out: Array, sums: Array) -> None:
-    """Also writes the scales into the blocks. `sums` gets 16 squared errors, and 16 squared values."""
+def round_codes(values: Array, scales: Array, codes: Array, out: Array) -> tuple[float, float]:
+    """Also writes the scales into the blocks. Returns the sum of squared errors, and of squared values."""
     error = energy = everywhere(0)
     for block in range(values.shape[0]):
-        value, scale = load(values, block), scales[block]
+        value, scale = load(values, LANES * block), scales[block]
         size = _e2m1(magnitude(value) * (float32(1) / scale if scale > NEGLIGIBLE else float32(0)))
-        store(codes, block, _bits(size) + if_less(value, 0, 8, 0))
+        store_bytes(codes, LANES * block, where(value < 0, _bits(size) + 8, _bits(size)))
         out[block >> 2, block & 3] = _e4m3_bits(scale)
         miss = magnitude(value) - size * scale
         error, energy = error + miss * miss, energy + value * value
-    store(sums, 0, error)
-    store(sums, 1, energy)
+    return total(error), total(energy)

@@ -1,11 +1,40 @@
-"""What all searches share. They see sub-blocks in tiles: [tiles, values of a sub-block, 16 sub-blocks side by side]."""
+"""What all searches share.
 
-from numpy import float32, inf
+A search tries many scales on each sub-block, and keeps sums across its values. So that no sum runs across a vector,
+sub-blocks lie side by side in tiles, one to a lane: [tiles, values of a sub-block, 16].
+"""
+
+from numpy import float32, inf, int32, uint8
 
 from gguf_tools.kernels.jit import Array, inlined, kernel
-from gguf_tools.kernels.lanes import LANES, Lanes, everywhere, greater, if_less, lesser, load, magnitude, nearest, store
+from gguf_tools.kernels.vectors import (
+    Vector,
+    convert,
+    filler,
+    greater,
+    lesser,
+    loader,
+    nearest,
+    store,
+    total,
+    view,
+    where,
+)
 
+LANES = 16
 NEGLIGIBLE = 1e-20  # far below the smallest fp16, and its inverse is far from overflowing
+
+load, everywhere = loader(LANES), filler(LANES)
+
+
+@inlined
+def magnitude(values: Vector) -> Vector:
+    return view(view(values, int32) & 0x7FFFFFFF, float32)
+
+
+@inlined
+def store_bytes(array: Array, offset: int, whole_numbers: Vector) -> None:
+    store(array, offset, convert(convert(whole_numbers, int32), uint8))
 
 
 @kernel
@@ -23,11 +52,11 @@ def arrange(sub_blocks: Array, tiles: Array) -> None:
 @inlined
 def runs_of(tiles: Array, tile: int) -> range:
     """For `load`: a run has one value of each of the tile's sub-blocks."""
-    return range(tile * tiles.shape[1], (tile + 1) * tiles.shape[1])
+    return range(LANES * tile * tiles.shape[1], LANES * (tile + 1) * tiles.shape[1], LANES)
 
 
 @inlined
-def bounds(values: Array, tile: int) -> tuple[Lanes, Lanes]:
+def bounds(values: Array, tile: int) -> tuple[Vector, Vector]:
     low, high = everywhere(inf), everywhere(-inf)
     for run in runs_of(values, tile):
         value = load(values, run)
@@ -36,26 +65,26 @@ def bounds(values: Array, tile: int) -> tuple[Lanes, Lanes]:
 
 
 @inlined
-def extreme(values: Array, tile: int) -> Lanes:
+def extreme(values: Array, tile: int) -> Vector:
     """The value of the largest magnitude."""
     low, high = bounds(values, tile)
-    return if_less(magnitude(low), magnitude(high), high, low)
+    return where(magnitude(low) < magnitude(high), high, low)
 
 
 @inlined
-def inverse_of(scale: Lanes) -> Lanes:
-    return if_less(magnitude(scale), NEGLIGIBLE, 0, 1 / scale)
+def inverse_of(scale: Vector) -> Vector:
+    return where(magnitude(scale) < NEGLIGIBLE, 0, 1 / scale)
 
 
 @inlined
-def code_of(steps: Lanes, lowest: float32, highest: float32) -> Lanes:
+def code_of(steps: Vector, lowest: float32, highest: float32) -> Vector:
     return nearest(lesser(greater(steps, lowest), highest))
 
 
 @inlined
 def error_of(
-    values: Array, weights: Array, tile: int, scale: Lanes, offset: Lanes, lowest: float32, highest: float32
-) -> Lanes:
+    values: Array, weights: Array, tile: int, scale: Vector, offset: Vector, lowest: float32, highest: float32
+) -> Vector:
     """The weighted squared error of rounding to offset + scale × code."""
     inverse, error = inverse_of(scale), everywhere(0)
     for run in runs_of(values, tile):
@@ -67,19 +96,18 @@ def error_of(
 
 @kernel
 def round_codes(
-    values: Array, scales: Array, offsets: Array, lowest: float32, highest: float32, codes: Array, sums: Array
-) -> None:
-    """Each sub-block's codes, counted from the lowest. `sums` gets 16 squared errors, and 16 squared values."""
+    values: Array, scales: Array, offsets: Array, lowest: float32, highest: float32, codes: Array
+) -> tuple[float, float]:
+    """Each sub-block's codes, counted from the lowest. Returns the sum of squared errors, and of squared values."""
     error = energy = everywhere(0)
-    runs = values.shape[1] // LANES
+    size = values.shape[1]
     for block in range(values.shape[0]):
         scale, offset = scales[block], offsets[block]
         inverse = float32(1) / scale if abs(scale) >= NEGLIGIBLE else float32(0)
-        for run in range(block * runs, (block + 1) * runs):
+        for run in range(block * size, (block + 1) * size, LANES):
             value = load(values, run)
             code = code_of((value - offset) * inverse, lowest, highest)
-            store(codes, run, code - lowest)
+            store_bytes(codes, run, code - lowest)
             miss = value - offset - code * scale
             error, energy = error + miss * miss, energy + value * value
-    store(sums, 0, error)
-    store(sums, 1, energy)
+    return total(error), total(energy)

@@ -210,6 +210,18 @@ where, nearest, convert, view, split, interleave = map(
 )
 
 
+def filler(count: int) -> Any:
+    """Makes `everywhere(number)`, which gives so many F32 items."""
+    kind = _Type(types.float32, count)
+
+    def typer(_: Any, number: Any) -> Any:
+        return _typed(
+            kind, (number,), lambda context, builder, value: _as_vector(context, builder, value, number, kind)
+        )
+
+    return intrinsic(typer)
+
+
 # Memory. Arrays are contiguous, an offset counts their items, and nothing need be aligned.
 
 

@@ -9,7 +9,6 @@ from gguf_tools.storage import Array, Reader
 from gguf_tools.weights import Loss, OutOfRangeError
 from gguf_tools.weights.floats import INFINITY_BITS, reaches
 
-LANES = 16  # sub-blocks to a tile
 TOO_LARGE = 0x4F000000  # the bits of 2³¹: no block reaches it, and the squares of anything less are finite
 
 # The trials, which the kernels explain. Each costs one pass over the values.
@@ -48,29 +47,30 @@ def search(kind: ggml.TensorType, rows: Array, importance: Array | None, out: Ar
             work.nvfp4()
     for weave in WEAVES[kind.name]:
         kernels.blocks.weave(work.codes.view(np.uint64), *weave, work.blocks)
-    return Loss(*work.sums.sum(axis=1, dtype=np.float64).tolist())
+    return work.loss
 
 
 class _Search:
-    """Each method writes the blocks' scales, and leaves a byte for each code and the sums of squares."""
+    """Each method writes the blocks' scales, and leaves a byte for each code and the loss."""
 
     def __init__(
         self, kind: ggml.TensorType, rows: Array, importance: Array | None, out: Array, reader: Reader
     ) -> None:
         size = 16 if kind in (ggml.Q6_K, ggml.NVFP4) else 32
         self.reader, self.sub_blocks, self.blocks = reader, rows.reshape(-1, size), out.reshape(-1, kind.block_bytes)
-        count = -(-len(self.sub_blocks) // LANES)
-        self.values, self.weights = reader.array((2, count, size, LANES), np.float32)
+        lanes = kernels.tiles.LANES
+        count = -(-len(self.sub_blocks) // lanes)
+        self.values, self.weights = reader.array((2, count, size, lanes), np.float32)
         kernels.tiles.arrange(self.sub_blocks, self.values)
         if importance is None:
             self.weights.fill(1)
         else:
             kernels.tiles.arrange(importance.reshape(-1, size), self.weights)
-        self.lines = reader.array((2, count * LANES), np.float32)
+        self.lines = reader.array((2, count * lanes), np.float32)
         self.lines.fill(0)
         self.scales, self.offsets = self.lines
         self.codes = reader.array((len(self.blocks), kind.block_values), np.uint8)
-        self.sums = reader.array((2, LANES), np.float32)
+        self.loss = Loss(0, 0)
 
     def symmetric(self, bits: int) -> None:
         lowest = -(1 << (bits - 1))
@@ -92,13 +92,16 @@ class _Search:
         self._round(bits, 0, halves=slice(0, 4))
 
     def q6_k(self) -> None:
-        units, steps = self.reader.array(self.scales.shape, np.float32), self.reader.array((LANES,), np.uint8)
+        units, steps = (
+            self.reader.array(self.scales.shape, np.float32),
+            self.reader.array(self.values.shape[-1:], np.uint8),
+        )
         kernels.k_quants.choose_q6_k(self.values, self.weights, self.scales, units, steps, self.blocks)
         self._round(6, -32, halves=slice(208, 210))
 
     def nvfp4(self) -> None:
         kernels.nvfp4_search.choose(self.values, self.weights, self.scales)
-        kernels.nvfp4_search.round_codes(self.sub_blocks, self.scales, self.codes, self.blocks, self.sums)
+        self.loss = Loss(*kernels.nvfp4_search.round_codes(self.sub_blocks, self.scales, self.codes, self.blocks))
 
     def _fit_affine(self, bits: int, ceiling: float) -> None:
         limits = np.float32((1 << bits) - 1), np.float32(ceiling)
@@ -116,4 +119,4 @@ class _Search:
         if reaches(self.blocks[:, halves].view(np.uint16), INFINITY_BITS["F16"]):
             raise OutOfRangeError
         limits = np.float32(lowest), np.float32(lowest + (1 << bits) - 1)
-        kernels.tiles.round_codes(self.sub_blocks, self.scales, self.offsets, *limits, self.codes, self.sums)
+        self.loss = Loss(*kernels.tiles.round_codes(self.sub_blocks, self.scales, self.offsets, *limits, self.codes))
