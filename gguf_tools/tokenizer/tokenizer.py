@@ -69,7 +69,8 @@ def read_tokenizer(
     vocabulary = _read_vocabulary(folder, settings, pre)
     if architecture == "gemma4":
         gemma4.adapt(vocabulary)
-    specials = Specials(vocabulary, size, settings, [generation, config, config.section("text_config")]).metadata()
+    configs = [generation, config, config.section(config.spelling("text_config", "llm_config"))]
+    specials = Specials(vocabulary, size, settings, configs).metadata()
     metadata = _vocabulary_keys(vocabulary, size) | specials | read_chat_templates(folder, settings)
     metadata["tokenizer.ggml.clean_spaces"] = settings.flag("clean_up_tokenization_spaces", False)
     return Tokenizer(metadata, vocabulary.warnings, stripping.is_like_phi3(vocabulary, size))

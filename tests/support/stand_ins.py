@@ -1,7 +1,9 @@
 """Checkpoints that are all header. Their weights are a hole in a sparse file, so any size costs no disk."""
 
 import json
+from functools import cache
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,22 +20,35 @@ NARROW_LLAMA = {
     "num_attention_heads": 1,
     "tie_word_embeddings": True,
 }
-SCALAR = np.float32(0.5).tobytes()
+
+
+class Stored(NamedTuple):
+    dtype: str
+    shape: tuple
+    data: bytes = b""  # only of the small tensors that planning reads
 
 
 def write_stand_in(path, layout):
-    """`layout` has the dtype and shape of each tensor. Scalars, which are scales in F32, are one half."""
-    scalars = {name: entry for name, entry in layout.items() if entry == ("F32", ())}
-    sizes = {name: np.dtype(dtype).itemsize for name, dtype in DTYPES.items()}
-    header, offset = {}, 0
-    for name, (dtype, shape) in (scalars | layout).items():
-        end = offset + prod(shape) * sizes[dtype]
-        header[name], offset = {"dtype": dtype, "shape": shape, "data_offsets": (offset, end)}, end
-    text = json.dumps(header).encode()
+    @cache
+    def described(tensor):
+        size = prod(tensor.shape) * np.dtype(DTYPES[tensor.dtype]).itemsize
+        return f'"dtype":"{tensor.dtype}","shape":{list(tensor.shape)}', size
+
+    small = {name: tensor for name, tensor in layout.items() if tensor.data}
+    entries, offset = [], 0
+    for name, tensor in (small | layout).items():
+        description, size = described(tensor)
+        entries.append(f'"{name}":{{{description},"data_offsets":[{offset},{offset + size}]}}')
+        offset += size
+    text = f"{{{','.join(entries)}}}".encode()
     text += b" " * (-len(text) % 8)
     with path.open("wb") as file:
-        file.write(len(text).to_bytes(8, "little") + text + SCALAR * len(scalars))
+        file.writelines([len(text).to_bytes(8, "little"), text, *(tensor.data for tensor in small.values())])
         file.truncate(8 + len(text) + offset)
+
+
+def unquantized_layout(shapes):
+    return {name: Stored("BF16", shape) for name, shape in shapes.items()}
 
 
 def shapes_of(config):
@@ -45,5 +60,5 @@ def add_blank_model(folder, size, config=NARROW_LLAMA):
     """Makes a folder of tokenizer files a checkpoint whose embedding has `size` rows."""
     config = config | {"vocab_size": size}
     (folder / "config.json").write_text(json.dumps(config))
-    write_stand_in(folder / "model.safetensors", {name: ("BF16", shape) for name, shape in shapes_of(config).items()})
+    write_stand_in(folder / "model.safetensors", unquantized_layout(shapes_of(config)))
     return folder
