@@ -5,27 +5,19 @@ import json
 import pytest
 
 import gguf_tools
-from gguf_tools.architectures import all_families
 from tests.support.corpus import FIXTURES
 from tests.support.runtimes import PASSING_NMSE, PROMISES, error_against_fixture, promised
 
-CLASSES = {name for family in all_families() for name in family.classes}
-SUPPORTED = [
-    name
-    for name, folder in FIXTURES.items()
-    if CLASSES.intersection(json.loads((folder / "config.json").read_bytes())["architectures"])
-]
-
 
 @pytest.mark.parametrize("target", PROMISES)
-@pytest.mark.parametrize("name", SUPPORTED)
+@pytest.mark.parametrize("name", FIXTURES)
 def test_logits_match_the_source(name, target, out):
     gguf_tools.convert(FIXTURES[name], out, target=target, sync=False)
     errors = {runtime.name: error_against_fixture(runtime, out, FIXTURES[name]) for runtime in promised(target)}
     assert max(errors.values()) <= PASSING_NMSE, errors
 
 
-@pytest.mark.parametrize("name", SUPPORTED)
+@pytest.mark.parametrize("name", FIXTURES)
 def test_token_ids_match_the_source(name, out):
     gguf_tools.convert(FIXTURES[name], out, sync=False)
     expected = json.loads((FIXTURES[name] / "tokens.json").read_bytes())

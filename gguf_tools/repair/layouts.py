@@ -37,7 +37,8 @@ def _without_mtp(header: Header, slots: dict[str, Weight]) -> Iterator[Fallback]
     for key in (f"{architecture}.{name}" for name in ("attention.head_count_kv", "feed_forward_length")):
         if isinstance(per_layer := header.get(key), np.ndarray):
             shortened[key] = per_layer[: blocks - drafts]
-    yield Fallback(f"{architecture}-mtp", frozenset([*names, drafts_key]), {}, shortened, {MTP_REASON: names})
+    feature, dropped = (f"{architecture}-mtp", {MTP_REASON: names}) if names else ("absent-mtp", {})
+    yield Fallback(feature, frozenset([*names, drafts_key]), {}, shortened, dropped)
 
 
 def _fused_experts(slots: dict[str, Weight]) -> Iterator[Fallback]:

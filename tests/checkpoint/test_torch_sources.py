@@ -136,7 +136,11 @@ def test_without_torch_the_extra_is_named(folder, monkeypatch):
 
 @pytest.mark.parametrize(
     ("model_type", "settings"),
-    [("llama", {"tie_word_embeddings": True}), ("qwen3_moe", {"num_experts": 4, "num_experts_per_tok": 2, "norm_topk_prob": True}), ("mixtral", {})],
+    [
+        ("llama", {"tie_word_embeddings": True}),
+        ("qwen3_moe", {"num_experts": 4, "num_experts_per_tok": 2, "norm_topk_prob": True}),
+        ("mixtral", {}),
+    ],
 )
 def test_a_model_in_memory_has_its_own_logits(model_type, settings, tmp_path, out):
     model = build_model(tmp_path / "saved", model_type, **settings)
