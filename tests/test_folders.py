@@ -98,6 +98,14 @@ def test_text_files_read_the_same_in_any_unicode_encoding(encoding, tmp_path, ou
     assert gguf_metadata(out)["tokenizer.chat_template"] == "{{ a }}\n«b»"
 
 
+def test_whole_numbers_may_have_a_point(tmp_path, out):
+    folder = writable_copy(LLAMA, tmp_path)
+    for path in folder.glob("*config.json"):
+        path.write_text(json.dumps(json.loads(path.read_bytes(), parse_int=float)))
+    gguf_tools.convert(folder, out)
+    assert_same_as(LLAMA, out)
+
+
 def test_an_index_says_which_of_two_copies_is_meant(tmp_path, out):
     folder = writable_copy(LLAMA, tmp_path)
     tensors = read_tensors(folder)

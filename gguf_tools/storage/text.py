@@ -31,7 +31,7 @@ def parse_object(text: str, label: str) -> dict[str, Any]:
     if len(text) > limits.JSON_VALUES and sum(map(text.count, ",[{")) > limits.JSON_VALUES:
         raise SourceError(f"{label}: holds over {limits.JSON_VALUES:,} JSON values, past the limit. {FETCH_AGAIN}")
     try:
-        content = json.loads(text)
+        content = json.loads(text, parse_float=_number)
     except RecursionError:
         raise _too_deep(label) from None
     except ValueError as error:
@@ -51,6 +51,12 @@ def check_depth(content: object, label: str) -> None:
         if not level:
             return
     raise _too_deep(label)
+
+
+def _number(text: str) -> float:
+    """Some tools write every number with a point, ids and sizes too."""
+    value = float(text)
+    return int(value) if value.is_integer() and abs(value) < 1 << 53 else value
 
 
 def _too_deep(label: str) -> SourceError:
