@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from numpy import float32, int8, int32, uint32
+from numpy import empty, float32, int8, int32, uint16, uint32
 
 from gguf_tools.kernels.floats import half_bits, half_value
 from gguf_tools.kernels.jit import Array, float_of, inlined, kernel
@@ -22,16 +22,20 @@ def _rounded(values: Vector) -> Vector:
 @kernel
 def encode(values: Array, out: Array) -> Any:
     """[blocks, 32] to [blocks, 34]. Returns the bits of the largest `d`."""
-    largest_half = uint32(0)
-    for block in range(len(values)):
-        run = load(values, 32 * block)
-        d = float_of(largest(view(run, uint32) & 0x7FFFFFFF)) / float32(127)
-        inverse = float32(1) / d if d > float32(1e-38) else float32(0)
-        half = half_bits(d)
+    # Three loops, because in one the CPU would wait for each block's two divisions.
+    count, largest_half = len(values), uint32(0)
+    factors, halves = empty(count, float32), empty(count, uint16)
+    for block in range(count):
+        factors[block] = float_of(largest(view(load(values, 32 * block), uint32) & 0x7FFFFFFF))
+    for block in range(count):
+        d = factors[block] / float32(127)
+        factors[block] = float32(1) / d if d > float32(1e-38) else float32(0)
+        halves[block] = half = half_bits(d)
         largest_half = max(largest_half, half)
-        out[block, 0] = half & 0xFF
-        out[block, 1] = half >> 8
-        store(out, 34 * block + 2, convert(_rounded(run * inverse), int8))
+    for block in range(count):
+        out[block, 0] = halves[block] & 0xFF
+        out[block, 1] = halves[block] >> 8
+        store(out, 34 * block + 2, convert(_rounded(load(values, 32 * block) * factors[block]), int8))
     return largest_half
 
 
