@@ -39,13 +39,13 @@ KEPT_TYPES = {"NVFP4": "NVFP4", "F8_E4M3": "F8_E4M3", "MXFP4": "MXFP4_MOE", "MXF
 def main() -> None:
     parser = _parser()
     arguments = parser.parse_args()
-    if arguments.model is None and not arguments.print_supported_models:
-        parser.error("the following arguments are required: model")
     with as_a_command():
         _refuse_lacking(arguments)
         if arguments.print_supported_models:
             _print_supported_models()
             return
+        if arguments.model is None:
+            parser.error("the following arguments are required: model")
         conversion = _prepare(arguments)
         if arguments.verbose:
             for line in tensor_lines(conversion.report()):
