@@ -27,6 +27,7 @@ LAYOUTS = {
     "nemotron_h_moe-mtp": "latest",
     "qwen3next-mtp": "latest",
     "qwen35-joined-projections": "latest",
+    "absent-mtp": "latest",
     "nemotron_h-one-epsilon": "latest",
 }
 

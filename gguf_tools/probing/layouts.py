@@ -22,6 +22,8 @@ def layouts(model: Model) -> Iterator[tuple[str | None, Model]]:
         )
     if model.architecture == "qwen35":
         yield "qwen35-joined-projections", _joined(oldest)
+    if model.architecture == "qwen35moe":
+        yield "absent-mtp", replace(model, slots=oldest.slots)
     if model.architecture.startswith("nemotron_h"):
         keys = {key: value for key, value in oldest.metadata.items() if not key.endswith("rms_epsilon")}
         yield "nemotron_h-one-epsilon", replace(oldest, metadata=keys)

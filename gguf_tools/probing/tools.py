@@ -24,9 +24,13 @@ class Tools(Runtime):
             prompt = self._in_fours(model, prompt)
         (self.folder / "text").write_bytes(prompt.encode())
         flags = f"-bf text -o results.gguf -c {CONTEXT} -t {threads} -ngl 0 --device none --fit off"
+        results = self.folder / "results.gguf"
+        results.unlink(missing_ok=True)
         self._call(RESULTS, model, flags)
+        if not results.exists():
+            raise self.unusable("it wrote no results")
         with Reader() as reader:
-            logits = read_file(self.folder / "results.gguf").tensors["logits"].stored.load(reader).ravel()
+            logits = read_file(results).tensors["logits"].stored.load(reader).ravel()
         return Answer(logits, [self._ids(model, text, "--no-bos") for text in texts])
 
     def _in_fours(self, model: Path, prompt: str) -> str:
@@ -43,7 +47,7 @@ class Tools(Runtime):
             raise self.unusable(f"{TOKENIZE} printed no list of ids") from None
 
     def _call(self, tool: str, model: Path, flags: str) -> bytes:
-        program = self.path.with_stem(tool)
+        program = self.path.with_name(tool + self.path.suffix)
         if not program.exists():
             raise self.unusable(f"there is no {tool} beside it")
         self.clear_log()

@@ -12,14 +12,17 @@ from gguf_tools.findings import Fault
 from gguf_tools.gguf_file import Header, Packed, Value, pack, unpack
 
 TOKENS, TYPES = "tokenizer.ggml.tokens", "tokenizer.ggml.token_type"
-# Other converters leave out what llama.cpp can work out for itself, but it cannot work out these.
-ESSENTIAL = re.compile(
-    r"\.(block_count|context_length|embedding_length|head_count|expert_count|expert_used_count|rope\.freq_base"
-    r"|rope\.scaling\.factor|\w+_softcapping|(logit|residual|embedding)_scale|ggml\.(model|tokens|merges))$"
+# Other converters leave out what llama.cpp can work out for itself, and add what it does not read. These are neither.
+FACTORS = r"rope\.scaling\.factor|\w+_softcapping|(logit|residual|embedding|expert_weights)_scale"
+UNWANTED = re.compile(rf"\.({FACTORS})$")
+REQUIRED = re.compile(
+    rf"\.({FACTORS}|block_count|context_length|embedding_length|head_count|expert_count|expert_used_count"
+    r"|rope\.freq_base|ggml\.(model|tokens|merges))$"
 )
-# Converters choose these differently, and none changes a logit or the ids of a plain text.
+# Converters choose these differently, and none changes a logit.
 MATTERS_OF_TASTE = re.compile(
-    r"chat_template|\.(token_type|scores|clean_spaces|context_length|add_\w+_token|(?!bos)\w+_token_ids?)$"
+    r"chat_template|^phi3\.attention\.sliding_window"
+    r"|\.(token_type|scores|clean_spaces|context_length|add_(eos|sep)_token|\w+_token_ids?)$"
 )
 
 
@@ -34,13 +37,15 @@ class MetadataCheck:
 
     def faults(self) -> Iterator[Fault]:
         found = self.header.metadata
+        used = {"tokenizer.ggml.bos_token_id"} if self.header.get("tokenizer.ggml.add_bos_token") is True else ()
         for key in dict.fromkeys([*self.expected, *(key for key in found if key.startswith(self.prefixes))]):
             if key in found and key in self.expected:
-                detail, matters = self._difference(key, found[key]), not MATTERS_OF_TASTE.search(key)
+                detail, matters = self._difference(key, found[key]), key in used or not MATTERS_OF_TASTE.search(key)
             else:
                 value = unpack(found.get(key) or self.expected[key])
                 detail = f"is {_shown(value)}, but the source has none" if key in found else "is missing"
-                matters = bool(ESSENTIAL.search(key))
+                is_neutral = isinstance(value, float) and value in ((0,) if "softcapping" in key else (0, 1))
+                matters = not is_neutral and bool((UNWANTED if key in found else REQUIRED).search(key))
             if detail and (matters or self.is_strict):
                 yield Fault(key, "wrong vocabulary" if key.startswith("tokenizer.") else "wrong metadata", detail)
             elif detail:

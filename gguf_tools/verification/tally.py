@@ -10,6 +10,7 @@ from gguf_tools.storage import Array
 from gguf_tools.verification.tolerance import Tolerance
 
 FEW_BLOCKS, FEW_IN_MANY = 2, 0.02
+EXACT = 2e-6
 
 
 class Example(NamedTuple):
@@ -79,9 +80,11 @@ class Tally:
 
     @property
     def is_off_scale(self) -> bool:
-        """Rounding shrinks a matrix by about its NMSE, and adds noise that averages out."""
-        noise = max(self.unexplained, 0)
-        return abs(self.ratio - 1) > 0.005 + 3 * noise + 8 * math.sqrt(noise * self.block / self.size)
+        """Rounding shrinks a matrix a little, and adds noise. An exact multiple of the source has no such excuse."""
+        noise = math.sqrt(max(self.unexplained, 0))
+        if noise < EXACT and self.not_close.values and self.size > self.block:
+            return abs(self.ratio - 1) > EXACT
+        return abs(self.ratio - 1) > 0.005 + noise * (0.5 + 3 * noise + 8 * math.sqrt(self.block / self.size))
 
     @property
     def is_sound(self) -> bool:

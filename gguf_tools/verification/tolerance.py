@@ -54,7 +54,7 @@ class Tolerance:
         if set(self.schemes) == {name}:
             return slack, loose
         if name == "Q8_0":
-            return largest / 253 + sizes * 2.0**-10 + 64 * FP16_STEP, loose
+            return largest / 253 + sizes * (2.0**-10 + THROUGH_BF16 * bool(self.arithmetic)) + 64 * FP16_STEP, loose
         if name in CARRIERS and FOUR_BITS.issuperset(self.schemes):
             return largest * CARRIERS[name] + 32 * FP16_STEP, loose
         return loose, loose

@@ -15,6 +15,7 @@ from gguf_tools.planning.builds import known_builds
 from gguf_tools.planning.verdicts import Contents
 from gguf_tools.probing import Runtime, find_runtime, measure
 from gguf_tools.storage import Reader
+from gguf_tools.verification import habits
 from gguf_tools.verification.files import file_weights
 from gguf_tools.verification.metadata import TOKENS, MetadataCheck
 from gguf_tools.verification.pairing import Pair, pair_up
@@ -68,6 +69,7 @@ def _target(options: Options, header: Header, has_runtime: bool) -> Target | Non
 class _Checks:
     def __init__(self, reference: Reference, header: Header, threads: int) -> None:
         self.reference, self.header, self.threads = reference, header, threads
+        self.is_foreign = habits.is_foreign(header) and not reference.model.from_gguf
         self.faults: list[Fault] = []
         self.notes: list[str] = []
         self.errors: dict[str, float] = {}
@@ -79,9 +81,8 @@ class _Checks:
             detail = f"is {header.architecture}, and should be {model.architecture}"
             self.faults.append(Fault("general.architecture", "wrong metadata", detail))
             return
-        # A file that was only repaired here has another converter's keys.
-        is_ours = "tokenizer.ggml.clean_spaces" in header.metadata and header.get("gguf_tools.version") == __version__
-        check = MetadataCheck(model.metadata, model.architecture, header, is_strict=is_ours or model.from_gguf)
+        is_strict = model.from_gguf or (not self.is_foreign and header.get("gguf_tools.version") == __version__)
+        check = MetadataCheck(model.metadata, model.architecture, header, is_strict)
         faults = list(check.faults())
         if tokenizer and all(fault.subject != TOKENS for fault in faults):
             faults += tokenizer.faults(header.get(TOKENS, []))
@@ -91,8 +92,12 @@ class _Checks:
             self.notes.append(f"Its converter chose otherwise than this one would in {some_of(check.excused, 12)}.")
 
     def tensors(self, watch: Watch) -> None:
+        model = self.reference.model
+        expected = habits.reordered_slots(model) if self.is_foreign else model.slots
+        unused = habits.unused_tensors(model, self.header) if self.is_foreign else ()
+        found = {name: weight for name, weight in file_weights(self.header).items() if name not in unused}
         with Reader() as reader:
-            paired = list(pair_up(self.reference.model.slots, file_weights(self.header), reader))
+            paired = list(pair_up(expected, found, reader))
         pairs = [each for each in paired if isinstance(each, Pair)]
         self.faults += [each for each in paired if isinstance(each, Fault)]
         self.compared = len(pairs)
