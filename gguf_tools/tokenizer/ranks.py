@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from gguf_tools.errors import SourceError
 
 LONGEST_TOKEN = 1024  # in bytes; the work for a token grows with the square of its length
+MERGES_BYTES = 32 << 20
 
 # GPT-2's alphabet: a byte that prints stands for itself, and the others are numbered from U+0100.
 _HIDDEN = [*range(33), *range(127, 161), 173]
@@ -25,15 +26,17 @@ def read_ranked(encoded: Iterable[str | bytes], file: str) -> list[str]:
     return tokens
 
 
-def merges_of(tokens: list[str]) -> list[str]:
+def merges_of(tokens: list[str], file: str) -> list[str]:
     """tiktoken joins any two neighbours that make a token, so every cut of a token into two others is a merge."""
     ranks = {token: rank for rank, token in enumerate(tokens)}
     merges: list[str] = []
+    room = MERGES_BYTES
     for token in tokens:
-        cuts = [
-            (ranks[left], cut)
-            for cut in range(1, len(token))
-            if (left := token[:cut]) in ranks and token[cut:] in ranks
-        ]
-        merges += [f"{token[:cut]} {token[cut:]}" for _, cut in sorted(cuts)]
+        lefts = [token[:cut] for cut in range(1, len(token)) if token[cut:] in ranks and token[:cut] in ranks]
+        lefts.sort(key=ranks.__getitem__)
+        if (room := room - len(lefts) * len(token)) < 0:
+            raise SourceError(
+                f"{file}: needs over {MERGES_BYTES >> 20} MB of merges, past the limit. Download it again."
+            )
+        merges += [f"{left} {token[len(left) :]}" for left in lefts]
     return merges

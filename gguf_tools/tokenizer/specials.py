@@ -116,6 +116,11 @@ class Specials:
         return f"the token {text} (id {number})" if (text := self._text(number)) else f"the id {number}"
 
 
+def suppressed_ids(generation: Settings, key: str, size: int) -> list[int]:
+    """The tokens that must not be sampled."""
+    return [number for number in _ids(generation, key) if number < size]
+
+
 def _ids(config: Settings, key: str) -> list[int]:
     """One id or a list. Some configs say -1 for none."""
     value = config.values.get(key)

@@ -15,6 +15,7 @@ EARLY_SPECIALS = (
     *("[/TOOL_RESULTS]", "[TOOL_CALLS]", "[IMG]", "<pad>", "[IMG_BREAK]", "[IMG_END]", "[PREFIX]", "[MIDDLE]"),
     *("[SUFFIX]", "[SYSTEM_PROMPT]", "[/SYSTEM_PROMPT]", "[TOOL_CONTENT]"),
 )
+MOST_SPECIALS = 1 << 16
 ROLES = {"unk": "<unk>", "bos": "<s>", "eos": "</s>", "pad": "<pad>"}
 
 
@@ -22,7 +23,7 @@ def read(folder: Folder, pre: str | None) -> Vocabulary:
     root = Settings(folder.read_table(FILE), FILE)
     config = root.section("config")
     size = config.integer("default_vocab_size", most=limits.VOCABULARY)
-    reserved = config.integer("default_num_special_tokens", most=size)
+    reserved = config.integer("default_num_special_tokens", most=min(size, MOST_SPECIALS))
     pre = pre or find_rule((config.text("pattern"),), True, FILE).name
 
     # The file holds more tokens than the model uses.
@@ -33,7 +34,7 @@ def read(folder: Folder, pre: str | None) -> Vocabulary:
     specials = _specials(root, reserved)
     del root, entries
 
-    vocabulary = Vocabulary(FILE, "gpt2", pre, [*[None] * reserved, *ranked], merges=merges_of(ranked))
+    vocabulary = Vocabulary(FILE, "gpt2", pre, [*[None] * reserved, *ranked], merges=merges_of(ranked, FILE))
     vocabulary.roles, vocabulary.adds_bos = ROLES, True
     vocabulary.add(specials, replace=True)
     return vocabulary

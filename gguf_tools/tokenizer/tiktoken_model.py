@@ -14,7 +14,7 @@ FIRST_LINE = re.compile(rb"(?:\xef\xbb\xbf)?[A-Za-z0-9+/]+=* 0\r?\n")
 
 CODE_FILE = re.compile(r"tokeniz\w*\.py")
 RAW_STRING = re.compile(r"""\br("{3}|'{3}|"|')(.{1,1000}?)\1\s*(,?)\s*""")
-LONGEST_CODE = 256 << 10
+LONGEST_CODE, MOST_CODE_FILES = 128 << 10, 4
 
 RULE_OF_CLASS = {"TikTokenTokenizer": "kimi-k2"}
 RULE_OF_MODEL = {"kimi_k2": "kimi-k2", "kimi_k25": "kimi-k2"}
@@ -41,7 +41,7 @@ def read(folder: Folder, pre: str | None, file: str = FILE) -> Vocabulary:
             f"{file}: does not say how text is split, and no file beside it does. "
             "Add the model's tokenizer.json, or pass --pre-tokenizer NAME."
         )
-    vocabulary = Vocabulary(file, "gpt2", pre, list(ranked), merges=merges_of(ranked))
+    vocabulary = Vocabulary(file, "gpt2", pre, list(ranked), merges=merges_of(ranked, file))
     if pre in ALWAYS_MERGING:
         vocabulary.warn_of_unmerged()
     if pre == meta_rule:
@@ -54,7 +54,7 @@ def read(folder: Folder, pre: str | None, file: str = FILE) -> Vocabulary:
 
 def _stated_rule(folder: Folder) -> str | None:
     """The pattern that the tokenizer's code spells out. The code is searched as text, and never run."""
-    for name in filter(CODE_FILE.fullmatch, sorted(folder.files)):
+    for name in sorted(filter(CODE_FILE.fullmatch, folder.files))[:MOST_CODE_FILES]:
         for pattern in _raw_strings(folder.read_text(name)[:LONGEST_CODE]):
             if r"\p{" in pattern:
                 return find_rule((pattern,), True, name).name

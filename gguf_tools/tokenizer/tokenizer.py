@@ -23,7 +23,7 @@ from gguf_tools.tokenizer import (
 )
 from gguf_tools.tokenizer.chat_templates import read_chat_templates
 from gguf_tools.tokenizer.merges import NEVER_MERGED, scores_from_merges
-from gguf_tools.tokenizer.specials import KEYS, Specials
+from gguf_tools.tokenizer.specials import KEYS, Specials, suppressed_ids
 from gguf_tools.tokenizer.splitting import check_rule_name
 from gguf_tools.tokenizer.vocabulary import AddedToken, Vocabulary
 
@@ -73,6 +73,8 @@ def read_tokenizer(
     specials = Specials(vocabulary, size, settings, configs).metadata()
     metadata = _vocabulary_keys(vocabulary, size) | specials | read_chat_templates(folder, settings)
     metadata["tokenizer.ggml.clean_spaces"] = settings.flag("clean_up_tokenization_spaces", False)
+    if suppressed := suppressed_ids(generation, "suppress_tokens", size):
+        metadata["tokenizer.ggml.suppress_tokens"] = suppressed
     return Tokenizer(metadata, vocabulary.warnings, stripping.is_like_phi3(vocabulary, size))
 
 

@@ -35,9 +35,24 @@ def read(folder: Folder, pre: str | None) -> Vocabulary:
     if not any(step.text("type") == "ByteLevel" for step in splitters):
         _as_sentencepiece(vocabulary, model, normalizers + splitters, checked=pre is None)
     vocabulary.add(added, replace=True)
+    _warn_of_other_matching(vocabulary, root.sections("added_tokens"), normalizers)
     if vocabulary.model == "gpt2" and pre is None:
         _name_rule(vocabulary, normalizers, splitters, model.flag("ignore_merges", False))
     return vocabulary
+
+
+def _warn_of_other_matching(vocabulary: Vocabulary, added: list[Settings], normalizers: list[Settings]) -> None:
+    """A token that is normalized with a prefix space is matched only after a space, and takes that space."""
+    prepends = any(step.text("type") == "Prepend" for step in normalizers)
+    if choosy := [
+        token.text("content")
+        for token in added
+        if token.flag("single_word", False) or (prepends and token.flag("normalized", False))
+    ]:
+        vocabulary.warnings.append(
+            f"This tokenizer matches {some_of(choosy)} only at the start of a word, and llama.cpp does anywhere, so "
+            "ids can differ around such a token."
+        )
 
 
 def _name_rule(

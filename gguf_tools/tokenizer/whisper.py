@@ -7,6 +7,7 @@ from gguf import TokenType
 from gguf_tools.errors import SourceError, some_of
 from gguf_tools.gguf_file import Metadata
 from gguf_tools.storage import Settings
+from gguf_tools.tokenizer.specials import suppressed_ids
 from gguf_tools.tokenizer.vocabulary import Vocabulary
 
 PRE = "gpt2"  # not llama.cpp's spelling
@@ -47,7 +48,7 @@ def adapt(vocabulary: Vocabulary, size: int, generation: Settings) -> Metadata:
         if generation.integer(f"{role}_token_id", number, least=0) != number:
             raise generation.invalid(f"{role}_token_id", f"{number}, as in {vocabulary.file}")
     for key in ("suppress_tokens", "begin_suppress_tokens"):
-        if suppressed := [number for number in generation.list_of(key, int) if 0 <= number < size]:
+        if suppressed := suppressed_ids(generation, key, size):
             keys[f"stt.whisper.{key}"] = suppressed
     if "language" in generation:
         vocabulary.warnings.append("The model's preset language has no place in the file. Give it to transcribe.cpp.")

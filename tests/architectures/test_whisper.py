@@ -11,7 +11,7 @@ import pytest
 
 import gguf_tools
 from tests.support.corpus import download, writable_copy
-from tests.support.files import edit_json, edit_tensors, gguf_metadata, gguf_tensors
+from tests.support.files import DTYPES, edit_json, edit_tensors, gguf_metadata, gguf_tensors
 
 SPEECH = [
     ("en-us", "The quick brown fox jumps over the lazy dog."),
@@ -78,6 +78,18 @@ def test_smaller_types_change_at_most_a_word(source, heard, outtype, out):
     types = {tensor.name: tensor.type for tensor in report.tensors}
     assert types["dec.token_embd.weight"] == types["enc.blocks.0.ffn.fc1.weight"] == outtype.upper()
     assert (types["enc.conv.1.weight"], types["dec.pos_emb.weight"]) == ("F16", "F32")
+
+
+def test_a_quantized_source_has_its_scales_folded(folder, heard, out):
+    """transcribe.cpp would load a side tensor and ignore it."""
+    clips, _ = heard
+    with edit_tensors(folder) as tensors:
+        for name in [name for name in tensors if name.endswith(("_proj.weight", "fc1.weight", "fc2.weight"))]:
+            scale = np.abs(tensors[name]).max() / 448
+            tensors[name], tensors[f"{name}_scale"] = (tensors[name] / scale).astype(DTYPES["F8_E4M3"]), np.array(scale)
+    report = gguf_tools.convert(folder, out, target="latest", sync=False)
+    assert (report.scales["folded"], report.scales["side tensor"]) == (64, 0)
+    assert "tomorrow morning" in transcribe(out, clips[1:2])[0]
 
 
 def test_the_frontend_is_that_of_transformers(folder, out):

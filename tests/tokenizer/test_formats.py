@@ -189,6 +189,13 @@ def test_a_damaged_tekken_is_refused(tekken, entry):
         gguf_tools.plan(tekken)
 
 
+def test_ranks_that_would_make_endless_merges_are_refused(ranked):
+    with (ranked / "tiktoken.model").open("a") as file:
+        file.writelines(f"{base64.b64encode(bytes(2 + index)).decode()} {506 + index}\n" for index in range(1000))
+    with pytest.raises(gguf_tools.SourceError, match="MB of merges"):
+        gguf_tools.plan(ranked, pre_tokenizer="kimi-k2")
+
+
 def test_a_tokenizer_from_elsewhere(bare, out, runtime):
     (bare / "generation_config.json").write_text('{"eos_token_id": [2, 300]}')
     with pytest.raises(gguf_tools.SourceError, match="--tokenizer DIR"):

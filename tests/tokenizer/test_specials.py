@@ -43,6 +43,21 @@ def test_a_fine_tune_with_added_tokens_just_works(kind, request, out):
     assert gguf_metadata(out)["tokenizer.ggml.token_type"][512:518] == [3, 3, 4, 4, 4, 5]
 
 
+@pytest.mark.parametrize(("kind", "flag"), [("spm", "normalized"), ("bpe", "single_word")])
+def test_a_token_that_is_matched_only_as_a_word_gets_a_warning(kind, flag, request, out, runtime):
+    folder = request.getfixturevalue(kind)
+    add(folder, "Zorb", special=False, **{flag: True})
+    (warning,) = convert(folder, out).warnings
+    assert "matches Zorb only at the start of a word" in warning
+    assert disagreements(runtime, out, library_encoder(folder), ["Zorb", "aZorb"]) == ["aZorb"]
+
+
+def test_suppressed_tokens_carry_over(bpe, out):
+    (bpe / "generation_config.json").write_text('{"suppress_tokens": [508, 509, 9999]}')
+    convert(bpe, out)
+    assert gguf_metadata(out)["tokenizer.ggml.suppress_tokens"] == [508, 509]
+
+
 def test_unused_tokens_beyond_the_embedding_are_left_out(bpe, out, runtime):
     add(bpe, "<|image|>")
     (warning,) = convert(add_blank_model(bpe, 512), out).warnings
