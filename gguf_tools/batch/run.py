@@ -119,7 +119,8 @@ class Batch:
                 wait(started)
 
     def _advance(self, number: int, done: int, total: int) -> None:
-        self.written[number] = max(self.written[number], self.sizes[number] * done // total)
+        """A job's last byte counts only once it has ended."""
+        self.written[number] = max(self.written[number], (self.sizes[number] - 1) * done // total)
 
     def _tick(self) -> None:
         if self.sizes and self.watch.progress:

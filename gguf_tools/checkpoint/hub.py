@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +12,14 @@ from huggingface_hub import errors
 from huggingface_hub.utils.tqdm import tqdm
 
 from gguf_tools.checkpoint.local import TEMPLATES, local_folder
-from gguf_tools.checkpoint.ranges import NETWORK_ERRORS, RangeStream, hub_failure, with_retries
+from gguf_tools.checkpoint.ranges import NETWORK_ERRORS, RangeStream, hub_failure, retry, with_retries
 from gguf_tools.errors import SourceError
 from gguf_tools.storage import Blob, Folder, LocalFile, Stream
 
 WEIGHTS = (".safetensors", ".bin")
 # The last three come of an answer that is no hub's.
 NO_ANSWER: tuple[type[Exception], ...] = (*NETWORK_ERRORS, ValueError, TypeError, KeyError)
+FIRST_PAUSES = (0, 0.5)  # few, because a machine that is offline should hear so soon
 COMMIT = re.compile(r"[0-9a-f]{40}")
 
 
@@ -68,10 +69,9 @@ def hub_folder(name: str, keep: bool) -> Folder:
     """`name` is org/model[@revision]. Without `keep`, nothing is added to the cache."""
     repo, _, asked = name.partition("@")
     revision = asked or "main"
+    ask = partial(hub.model_info, repo, revision=revision, files_metadata=True)
     try:
-        info = hub.HfApi().model_info(
-            repo, revision=revision, files_metadata=True, timeout=hub.constants.HF_HUB_ETAG_TIMEOUT
-        )
+        info = retry(partial(ask, timeout=hub.constants.HF_HUB_ETAG_TIMEOUT), FIRST_PAUSES)
     except NO_ANSWER as error:
         return _from_cache(name, repo, revision, error)
     if not COMMIT.fullmatch(commit := info.sha or ""):

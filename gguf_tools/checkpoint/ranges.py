@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Protocol, TypeVar
 from urllib.parse import urlsplit
 
@@ -114,15 +114,24 @@ def _check_range(response: Any, start: int, file: RemoteFile) -> None:
 
 
 def with_retries(label: str, attempt: Callable[[], T]) -> T:
-    pauses = iter(PAUSES)
+    try:
+        return retry(attempt, PAUSES)
+    except NETWORK_ERRORS as error:
+        raise hub_failure(label, error) from error
+
+
+def retry(attempt: Callable[[], T], pauses: Iterable[float]) -> T:
+    """For as long as the failure is of a kind that may pass."""
+    pauses = iter(pauses)
     while True:
         try:
             return attempt()
         except NETWORK_ERRORS as error:
             response = error.response if isinstance(error, errors.HfHubHTTPError) else None
             pause = next(pauses, None)
-            if pause is None or (response is not None and response.status_code not in PASSING_STATUSES):
-                raise hub_failure(label, error) from error
+            is_final = response is not None and response.status_code not in PASSING_STATUSES
+            if pause is None or is_final or isinstance(error, errors.OfflineModeIsEnabled):
+                raise
             asked = response.headers.get("Retry-After", "") if response is not None else ""
             time.sleep(min(int(asked), LONGEST_PAUSE) if re.fullmatch(r"[0-9]{1,9}", asked) else pause)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gguf_tools.checkpoint import Card
-from gguf_tools.errors import OptionError
+from gguf_tools.errors import OptionError, UnsupportedError
 from gguf_tools.options import InMemory, Options, PathLike, Writable, check_options, named_paths, parse_size
 from gguf_tools.output import (
     Layout,
@@ -134,6 +134,10 @@ def plan_conversion(source: PathLike | InMemory | Source, options: Options) -> C
         options.get("tensor_first_split", True),
     )
     layouts = lay_out(plan.metadata | {"gguf_tools.target": target.name}, plan.tensors, split)
+    if len(layouts) > 1 and opened.model.runtime:
+        raise UnsupportedError(
+            f"The split: is for llama.cpp, but {opened.model.runtime} runs this model. Leave it out."
+        )
     inputs = [shard.path for shard in opened.shards if isinstance(shard, LocalFile)]
     return Conversion(opened, plan, layouts, (*inputs, *map(Path, named_paths(options))))
 

@@ -32,7 +32,7 @@ def download(files: Sequence[Remote], watch: Watch) -> None:
     stopped = threading.Event()
 
     def advance(file: Remote, count: int) -> None:
-        done[file] = max(done[file], min(count, file.size))
+        done[file] = max(done[file], min(count, file.size - 1))  # the last byte counts once all are stored
         if stopped.is_set():
             raise CancelledError
 

@@ -119,6 +119,8 @@ def _read_gguf(path: Path, options: Options) -> Source:
     model = read_gguf_model(header)
     name = part[1] if (part := PART.fullmatch(path.name)) else path.stem
     folder = Folder(str(path), name, {})
+    if "gguf_tools.version" not in header.metadata:
+        model.metadata["gguf_tools.repaired"] = True  # its keys and layout are another converter's
     model.metadata |= _provenance(folder, options)
     # The file that was named may be a first part without tensors, which must not be overwritten either.
     shards = (*{tensor.blob: None for tensor in header.tensors.values()}, LocalFile(path))

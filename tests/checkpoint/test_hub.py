@@ -48,7 +48,7 @@ def test_a_hub_id_is_downloaded_once_and_then_works_offline(hub, convert, out):
     assert not {"reference.npz", "tokens.json"} & set(hub.cached())
 
     hub.requests.clear()
-    for settings in {}, {"HF_HUB_OFFLINE": "1"}:
+    for settings, hub.dropped_listings in ({}, 0), ({"HF_HUB_OFFLINE": "1"}, 0), ({}, 100):
         out.unlink()
         assert convert("acme/tiny", **settings).returncode == 0
         assert (hub.requests, out.read_bytes()) == ([], content)
@@ -116,7 +116,7 @@ def test_streaming_outlasts_dropped_connections_and_expired_addresses(hub, conve
         return {1: "drop", 3: "cut", 5: 503, 6: "cut", 8: 429}.get(number % 11)
 
     hub.add("acme/experts", MIXTRAL)
-    hub.fault = fault
+    hub.fault, hub.dropped_listings = fault, 2
     assert_converted(convert("acme/experts", "--stream"), out, MIXTRAL)
     assert hub.signature > 1
     for runtime in promised("b9222"):
@@ -170,6 +170,16 @@ def test_the_drop_in_names_a_remote_model_as_llama_cpp_does(hub, tmp_path):
     assert_converted(done, tmp_path / "acme-tiny-nvfp4.gguf")
     assert gguf_metadata(tmp_path / "acme-tiny-nvfp4.gguf")["general.name"] == "acme/tiny"
     assert hub.cached() == []
+
+
+def test_a_batch_converts_again_only_when_the_branch_has_moved(hub, tmp_path):
+    def status():
+        done = run("batch", "acme/tiny", "--out-dir", tmp_path, "--json", env=hub.environment())
+        return json.loads(done.stdout)["jobs"][0]["status"]
+
+    assert [status(), status()] == ["converted", "up to date"]
+    hub.add("acme/tiny", writable_copy(LLAMA, tmp_path))
+    assert status() == "converted"
 
 
 def test_a_public_model_is_planned_from_the_real_hub(out):

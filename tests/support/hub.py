@@ -20,6 +20,7 @@ class Hub:
         self.gated = set()
         self.lists_sizes = self.serves_ranges = True
         self.fault = lambda number: None  # for the n-th request of weights: "drop", "cut", "stall" or a status
+        self.dropped_listings = 0  # how many are still to be dropped
         self.signature = 0  # addresses with another have expired
         self.requests = []  # (file, bytes sent)
         self.weight_requests = 0
@@ -75,6 +76,10 @@ class _Handler(BaseHTTPRequestHandler):
             return self.answer(401, {"X-Error-Code": "RepoNotFound"})
         if not (commit := hub.repos[asked[1]].get(asked[2])):
             return self.answer(404, {"X-Error-Code": "RevisionNotFound"})
+        if listing and hub.dropped_listings:
+            hub.dropped_listings -= 1
+            self.close_connection = True
+            return None
         if listing:
             files = hub.folders[commit].iterdir()
             siblings = [{"rfilename": f.name, "size": f.stat().st_size if hub.lists_sizes else None} for f in files]
