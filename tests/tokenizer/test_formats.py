@@ -6,6 +6,8 @@ import json
 import pytest
 import sentencepiece
 import tiktoken
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import gguf_tools
 from gguf_tools.tokenizer import large_json
@@ -77,9 +79,9 @@ def test_tokenizer_model_alone(spm, out, runtime):
 def test_tokenizer_model_takes_added_tokens_from_both_configs(spm, out, runtime):
     (spm / "tokenizer.json").unlink()
     (spm / "added_tokens.json").write_text('{"<tool>": 512, "<|done|>": 513}')
-    with edit_json(spm, "tokenizer_config.json") as settings:
-        settings["added_tokens_decoder"]["514"] = {"content": "▁Zorb", "special": False}
-        settings |= {"eos_token": "<|done|>", "add_prefix_space": False}
+    with edit_json(spm, "tokenizer_config.json") as config:
+        config["added_tokens_decoder"]["514"] = {"content": "▁Zorb", "special": False}
+        config |= {"eos_token": "<|done|>", "add_prefix_space": False}
     convert(spm, out)
     assert runtime.tokenize(out, ["<tool><|done|> Zorb"]) == [[512, 513, 514]]
     assert gguf_metadata(out)["tokenizer.ggml.token_type"][512:516] == [4, 3, 4, 5]
@@ -133,9 +135,9 @@ def test_tekken_with_its_own_special_tokens(tekken, out, runtime):
 
 def test_kimi_is_known_by_its_class(ranked, out, runtime):
     specials = {"[BOS]": 506, "[EOS]": 507, "<|im_user|>": 508, "<|tool_call_begin|>": 510}
-    with edit_json(ranked, "tokenizer_config.json") as settings:
-        settings |= {"tokenizer_class": "TikTokenTokenizer", "bos_token": "[BOS]", "eos_token": "[EOS]"}
-        settings["added_tokens_decoder"] = {
+    with edit_json(ranked, "tokenizer_config.json") as config:
+        config |= {"tokenizer_class": "TikTokenTokenizer", "bos_token": "[BOS]", "eos_token": "[EOS]"}
+        config["added_tokens_decoder"] = {
             number: added_token(number, text, special=number < 510) for text, number in specials.items()
         }
     convert(ranked, out)
@@ -155,8 +157,8 @@ def test_kimi_is_known_by_its_class(ranked, out, runtime):
 def test_the_pattern_is_read_from_code_that_is_never_run(ranked, spelling, rule, out, tmp_path):
     witness = tmp_path / "ran"
     (ranked / "tokenization_x.py").write_text(f"open({str(witness)!r}, 'w')\npat_str = {spelling}\n")
-    with edit_json(ranked, "tokenizer_config.json") as settings:
-        settings |= {"tokenizer_class": "TikTokenTokenizer", "auto_map": {"AutoTokenizer": ["tokenization_x.X", None]}}
+    with edit_json(ranked, "tokenizer_config.json") as config:
+        config |= {"tokenizer_class": "TikTokenTokenizer", "auto_map": {"AutoTokenizer": ["tokenization_x.X", None]}}
     convert(ranked, out)
     assert (gguf_metadata(out)["tokenizer.ggml.pre"], witness.exists()) == (rule, False)
 
@@ -204,3 +206,22 @@ def test_a_tokenizer_from_elsewhere(bare, out, runtime):
     assert disagreements(runtime, out, library_encoder(MIXTRAL)) == []
     assert runtime.stops(out) == {2, 300}
     assert gguf_metadata(out)["gguf_tools.overrides"] == [f"--tokenizer {MIXTRAL.name}"]
+
+
+@pytest.mark.parametrize(("kind", "file"), [("tekken", "tekken.json"), ("ranked", "tiktoken.model")])
+def test_any_damage_to_a_rank_file_is_a_refusal_or_harmless(kind, file, request):
+    folder = request.getfixturevalue(kind)
+    sound, outcomes = (folder / file).read_bytes(), set()
+    pieces = st.sampled_from([b"", b"null", b"-1", b"[]", b"{}", b'"', b" ", b"\n", b"=", b"\xff", b"\\ud800", b"A"])
+
+    @settings(max_examples=80)
+    @given(st.integers(-200, 400), st.integers(0, 8), pieces)
+    def check(place, length, piece):
+        (folder / file).write_bytes(sound[:place] + piece + sound[place:][length:])
+        try:
+            outcomes.add(gguf_tools.plan(folder, pre_tokenizer="tekken").architecture)
+        except gguf_tools.ConversionError:
+            outcomes.add("refused")
+
+    check()
+    assert outcomes == {"llama", "refused"}
