@@ -25,6 +25,10 @@ class ConvertByDefault(TyperGroup):
             args = ["convert", *args]
         return super().parse_args(ctx, args)
 
+    def shell_complete(self, ctx: Any, incomplete: str) -> list[Any]:
+        converting = self.commands["convert"].shell_complete(ctx, incomplete) if incomplete.startswith("-") else []
+        return [*super().shell_complete(ctx, incomplete), *converting]
+
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
         return ["[OPTIONS] SOURCE [OUT]", "|", "COMMAND ..."]
 

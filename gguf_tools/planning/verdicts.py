@@ -79,9 +79,11 @@ class Contents:
         if suffix not in ("scale", "input_scale"):
             return None
         weight = self.tensors.get(f"{stem}.weight")
-        if name.endswith("ffn_gate_up_exps.input_scale") or (stem == "output" and weight is None):
+        if weight is None:  # a tied head, or some tools' X.weight.scale; else perhaps an architecture's own
+            return Cause.REFUSED if stem == "output" or stem.endswith(".weight") else Cause.UNKNOWN
+        if name.endswith("ffn_gate_up_exps.input_scale"):
             return Cause.REFUSED
-        if weight is None or not is_beside(self.tensors[name], weight):
+        if not is_beside(self.tensors[name], weight):
             return None  # a parameter of the model
         effect = build.effect(self.architecture, slot_of(name), weight.type, f"{stem}.bias" in self.tensors)
         if effect in (Effect.REFUSED, Effect.UNKNOWN):
