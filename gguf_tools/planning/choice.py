@@ -39,7 +39,7 @@ class Chooser:
         if self.policy.dequantize:
             return self._encoded(name, weight, kind, "asked for with --dequantize")
 
-        cut = _why_codes_are_lost(weight)
+        cut = _why_codes_are_lost(weight, encodings)
         reason = (
             cut or _why_overruled(encodings[0], kind, flag, weight) or self._why_not_keep(name, weight, encodings[0])
         )
@@ -110,8 +110,8 @@ def _why_overruled(encoding: Encoding, wanted: ggml.TensorType, flag: str | None
     return None if is_spared else f"asked for with {flag}"
 
 
-def _why_codes_are_lost(weight: Weight) -> str | None:
-    if len(weight.encodings) > 1:
+def _why_codes_are_lost(weight: Weight, encodings: tuple[Encoding, ...]) -> str | None:
+    if len(encodings) > 1:
         return "its parts are stored in different encodings"
     if any(piece.matrix.column_scales for piece in weight.pieces):
         return "its pre_quant_scale differs from column to column"

@@ -32,6 +32,7 @@ class Order(NamedTuple):
 @dataclass
 class Companions:
     numbers: dict[Place, float] = field(default_factory=dict)
+    shapes: dict[Place, list[int]] = field(default_factory=dict)
     orders: dict[Place, Order] = field(default_factory=dict)
 
 
@@ -40,7 +41,10 @@ def read_companions(groups: Groups) -> Companions:
     tables = (roles[role] for roles in groups.values() for role in GROUP_TABLES if role in roles)
     with Reader() as reader:
         for tensor, stored in load_together(_numbers(groups), reader):
-            values = stored if stored.dtype.kind in "fi" else as_float32(stored, tensor.dtype)
+            if tensor.dtype in INDICES:
+                companions.shapes[tensor.blob, tensor.offset] = stored.tolist()
+                continue
+            values = stored if stored.dtype.kind == "f" else as_float32(stored, tensor.dtype)
             for index, value in enumerate(values.tolist()):
                 companions.numbers[tensor.blob, tensor.offset + index * stored.itemsize] = value
 
@@ -59,7 +63,7 @@ def _numbers(groups: Groups) -> Iterator[StoredTensor]:
         most = 1 if name.endswith("weight") else 2 * limits.EXPERTS
         for role, tensor in roles.items():
             if role == "weight_shape":
-                if tensor.dtype in INDICES and tensor.size <= 2 * most:
+                if tensor.dtype in INDICES and tensor.shape == (2,):
                     yield tensor
             elif role not in CODES and tensor.dtype in FLOATS + EXPONENTS and tensor.size <= most:
                 yield tensor

@@ -1,5 +1,7 @@
 """int4 and int8 from compressed-tensors, and ModelOpt's int8."""
 
+from functools import cache
+
 from gguf_tools.schemes.companions import GROUP_TABLES
 from gguf_tools.schemes.grids import Grid, find_grid
 from gguf_tools.schemes.parts import Parts
@@ -10,6 +12,8 @@ from gguf_tools.weights.packing import ColumnGroups, Filled, PackedColumns, Pack
 
 BITS = (4, 8)
 WORD = 32
+
+_encoding = cache(Integers)  # one object for the 100,000 experts that have it
 
 
 def matches(parts: Parts) -> bool:
@@ -65,18 +69,19 @@ def integer_weight(
     if order.in_blocks if order else groups.size % BLOCK == groups.width % BLOCK == 0:
         codes, scales, zeros = planes
         return parts.weight(
-            shape, Integers(bits, symmetric), (codes, PerBlock(scales, groups), PerBlock(zeros, groups))
+            shape, _encoding(bits, symmetric), (codes, PerBlock(scales, groups), PerBlock(zeros, groups))
         )
-    encoding = Integers(bits, symmetric, in_blocks=False, activation_order=bool(order and not order.ascending))
+    encoding = _encoding(bits, symmetric, in_blocks=False, activation_order=bool(order and not order.ascending))
     return parts.weight(shape, encoding, (*planes, groups))
 
 
 def _packed_shape(parts: Parts, words: StoredTensor) -> tuple[tuple[int, int], int]:
     """The matrix's shape, and the bits of a code."""
     stated = parts.take("weight_shape")
-    if stated.shape != (2,):
+    size = parts.companions.shapes.get((stated.blob, stated.offset))
+    if size is None:
         raise parts.damaged(f"has a weight_shape that is {stated}")
-    rows, columns = int(parts.number(stated.at(0))), int(parts.number(stated.at(1)))
+    rows, columns = size
     fitting = [
         bits for bits in parts.declared.integer_bits or BITS if (rows, -(-columns * bits // WORD)) == words.shape
     ]

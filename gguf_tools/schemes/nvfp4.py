@@ -11,9 +11,9 @@ ENCODING = Nvfp4()
 
 
 def matches(parts: Parts) -> bool:
-    role = next((role for role in PRODUCERS if parts.dtype(role) == "U8"), None)
-    if role is None:
+    if parts.dtype(*PRODUCERS) != "U8":
         return False
+    role = _role_of_codes(parts)
     codes, scales = parts.tensors[role], parts.tensors.get("weight_scale")
     if scales is None:
         return PRODUCERS[role][0] in parts.tensors
@@ -22,7 +22,7 @@ def matches(parts: Parts) -> bool:
 
 
 def read(parts: Parts) -> Weight:
-    role = next(role for role in PRODUCERS if role in parts.tensors)
+    role = _role_of_codes(parts)
     global_role, divides = PRODUCERS[role]
     codes, scales = parts.take(role), parts.take("weight_scale")
     global_scale = parts.global_scale(parts.take(global_role), divides=divides)
@@ -30,3 +30,7 @@ def read(parts: Parts) -> Weight:
     planes = StoredPlane(codes, sideways), StoredPlane(scales, sideways)
     weight = parts.weight(shape, ENCODING, planes, global_scale)
     return weight.transpose() if sideways else weight
+
+
+def _role_of_codes(parts: Parts) -> str:
+    return "weight" if "weight" in parts.tensors else "weight_packed"

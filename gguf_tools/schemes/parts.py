@@ -25,7 +25,6 @@ class Parts:
     declared: Declared
 
     def dtype(self, *roles: str) -> str | None:
-        """Of the first of a role's spellings that is stored."""
         for role in roles:
             if role in self.tensors:
                 return self.tensors[role].dtype
@@ -75,7 +74,7 @@ class Parts:
         if columns and (columns.size != shape[1] or columns.dtype not in FLOATS):
             raise self.damaged(f"has a pre_quant_scale that is {columns}, for {shape[1]} columns")
         weight_only = self.tensors.keys().isdisjoint(INPUT_SCALES)
-        scales = global_scale, columns, self._input_scale(), self._cache_scale()
+        scales = global_scale, columns, None if weight_only else self._input_scale(), self._cache_scale()
         return Weight(shape, (Piece.whole(Matrix(self.name, shape, encoding, planes, *scales, weight_only)),))
 
     def split_stack(self, count: int) -> list["Parts"]:
@@ -96,9 +95,7 @@ class Parts:
         return UnsupportedError(f"{self.name}: {what}, which this converter cannot read. {CONVERT_THE_ORIGINAL}")
 
     def _input_scale(self) -> float | None:
-        role = next((role for role in INPUT_SCALES if role in self.tensors), None)
-        if role is None:
-            return None
+        role = next(filter(self.tensors.__contains__, INPUT_SCALES))
         value = self.number(self.take(role))
         if 1e-38 < value < LARGEST_FLOAT32:
             return 1 / value if INPUT_SCALES[role] else value
@@ -107,7 +104,7 @@ class Parts:
         raise self.damaged(f"has an {role} of {value}")
 
     def _cache_scale(self) -> float | None:
-        role = next((role for role in CACHE_SCALES if role in self.tensors), None)
+        role = next(filter(self.tensors.__contains__, CACHE_SCALES), None)
         if role is None:
             return None
         value = self.number(self.take(role))

@@ -29,11 +29,12 @@ def recognize(tensors: Mapping[str, StoredTensor], declared: Declared) -> Invent
 
 
 def _weight(parts: Parts) -> Weight:
-    codes = next((parts.tensors[role] for role in CODES if role in parts.tensors), None)
+    codes = next(filter(None, map(parts.tensors.get, CODES)), None)
     if codes is None:
         raise parts.damaged(f"is missing, though its {min(parts.tensors)} is there")
-    if any(0 in tensor.shape for tensor in parts.tensors.values()):
-        raise parts.damaged("is empty, or has an empty scale")
+    for tensor in parts.tensors.values():
+        if 0 in tensor.shape:
+            raise parts.damaged("is empty, or has an empty scale")
     if len(codes.shape) > 2 and codes.shape[0] > limits.EXPERTS and codes.dtype not in FLOATS:
         raise parts.damaged(f"is a stack of over {limits.EXPERTS} matrices")
     if len(codes.shape) > 2 and codes.dtype not in FLOATS:
@@ -42,8 +43,10 @@ def _weight(parts: Parts) -> Weight:
 
 
 def _matrix(parts: Parts) -> Weight:
-    scheme = next((scheme for scheme in SCHEMES if scheme.matches(parts)), None)
-    if scheme is None:
+    for scheme in SCHEMES:
+        if scheme.matches(parts):
+            break
+    else:
         raise _unknown_scheme(parts)
     weight: Weight = scheme.read(parts)
     if parts.tensors:
