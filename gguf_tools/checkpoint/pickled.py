@@ -15,6 +15,8 @@ from gguf_tools.storage import Blob, Reader, StoredTensor
 from gguf_tools.storage.text import check_is_content
 
 ZIP_MAGIC = b"PK\x03\x04"
+MOST_GROWTH = 16  # weights hardly compress
+WAY_OUT = "Download it again, or save the model as safetensors."
 LOCAL_HEADER = struct.Struct("<26xHH")  # ends with the lengths of the name and the extra field that follow it
 
 
@@ -22,8 +24,9 @@ def read_pickled(blob: Blob, reader: Reader) -> list[StoredTensor]:
     start = reader.read(blob, 0, min(blob.size, 64))
     check_is_content(start, blob.label)
     if start.startswith(ZIP_MAGIC):
+        records = _read_records(blob, reader)
         state = _load(blob, reader, "meta")
-        if _lies_as_torch_says(state, blob, reader):
+        if _is_where_torch_says(state, records, blob, reader):
             return [_in_place(name, tensor, blob) for name, tensor in state.items()]
     # torch's format before 1.6, or an archive that another program packed again.
     return list(stored_tensors(_load(blob, reader, "cpu")).values())
@@ -37,33 +40,44 @@ def _load(blob: Blob, reader: Reader, device: str) -> Mapping[str, torch.Tensor]
     except Exception as error:  # a pickle can fail in any way
         raise SourceError(
             f"{blob.label}: is damaged, or holds objects that only running its code could load "
-            f"({type(error).__name__}). Download it again, or save the model as safetensors."
+            f"({type(error).__name__}). {WAY_OUT}"
         ) from error
     if not isinstance(state, Mapping):
         raise SourceError(f"{blob.label}: holds a {type(state).__name__}. Save the model's state dict instead.")
     for name, tensor in state.items():
         dtype_name(name, tensor)
+        if tensor.nbytes > max(tensor.untyped_storage().nbytes(), blob.size):
+            raise SourceError(f"{blob.label}: gives {name} more values than it holds. {WAY_OUT}")
     return state
 
 
-def _lies_as_torch_says(state: Mapping[str, torch.Tensor], blob: Blob, reader: Reader) -> bool:
-    """torch works the offsets out as if it had written the archive itself, so they are checked against it."""
+def _read_records(blob: Blob, reader: Reader) -> dict[str, zipfile.ZipInfo]:
     try:
         with zipfile.ZipFile(_BlobFile(blob, reader)) as archive:
-            records = {record.filename.partition("/")[2]: record for record in archive.infolist()}
-            if "byteorder" in records and archive.open(records["byteorder"]).read(8) != b"little":
-                return False
-    except (zipfile.BadZipFile, NotImplementedError, ValueError):
+            records = archive.infolist()
+    except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:
+        raise SourceError(f"{blob.label}: is damaged ({error}). {WAY_OUT}") from error
+    if sum(record.file_size for record in records) > MOST_GROWTH * blob.size:
+        raise SourceError(f"{blob.label}: unpacks to over {MOST_GROWTH} times its size, past the limit. {WAY_OUT}")
+    return {record.filename.partition("/")[2]: record for record in records}
+
+
+def _is_where_torch_says(
+    state: Mapping[str, torch.Tensor], records: Mapping[str, zipfile.ZipInfo], blob: Blob, reader: Reader
+) -> bool:
+    """torch works the offsets out as if it had written the archive itself, so they are checked against it."""
+
+    def place(name: str) -> tuple[int, int] | None:
+        record = records.get(name)
+        if record is None or record.compress_type != zipfile.ZIP_STORED:
+            return None
+        lengths = LOCAL_HEADER.unpack(reader.read(blob, record.header_offset, LOCAL_HEADER.size))
+        return record.header_offset + LOCAL_HEADER.size + sum(lengths), record.file_size
+
+    if "byteorder" in records and not ((order := place("byteorder")) and reader.read(blob, *order) == b"little"):
         return False
     storages = sorted({(_offset(tensor), tensor.untyped_storage().nbytes()) for tensor in state.values()})
-    for number, (offset, size) in enumerate(storages):
-        record = records.get(f"data/{number}")
-        if record is None or record.compress_type != zipfile.ZIP_STORED or record.file_size != size:
-            return False
-        lengths = LOCAL_HEADER.unpack(reader.read(blob, record.header_offset, LOCAL_HEADER.size))
-        if offset != record.header_offset + LOCAL_HEADER.size + sum(lengths):
-            return False
-    return True
+    return all(place(f"data/{number}") == storage for number, storage in enumerate(storages))
 
 
 def _offset(tensor: torch.Tensor) -> int:

@@ -4,6 +4,7 @@ import json
 import pathlib
 import sys
 import zipfile
+from contextlib import closing
 
 import pytest
 import torch
@@ -92,12 +93,9 @@ def test_an_archive_that_was_packed_again(compression, folder, out, expected):
 
 def test_a_pickle_streams_from_the_hub(folder, out, expected, tmp_path):
     torch.save(state_of(LLAMA), folder / "pytorch_model.bin")
-    hub = Hub(tmp_path / "home")
-    try:
+    with closing(Hub(tmp_path / "home")) as hub:
         hub.add("acme/old", folder)
         assert run("acme/old", out, "--stream", env=hub.environment()).returncode == 0
-    finally:
-        hub.close()
     assert (gguf_data(out), hub.cached()) == (expected, [])
 
 
@@ -124,6 +122,17 @@ def test_a_pickle_that_is_cut_short(kept, folder):
     torch.save(state_of(LLAMA), path := folder / "pytorch_model.bin")
     path.write_bytes(path.read_bytes()[:kept])
     with pytest.raises(SourceError, match="is damaged"):
+        gguf_tools.plan(folder)
+
+
+def test_a_small_pickle_cannot_ask_for_much_memory(folder):
+    path = folder / "pytorch_model.bin"
+    torch.save({"model.norm.weight": torch.ones(1).expand(1 << 20, 1 << 20)}, path)
+    with pytest.raises(SourceError, match="more values than it holds"):
+        gguf_tools.plan(folder)
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("archive/data.pkl", bytes(1 << 20))
+    with pytest.raises(SourceError, match="unpacks to over"):
         gguf_tools.plan(folder)
 
 
