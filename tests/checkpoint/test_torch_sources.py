@@ -156,7 +156,8 @@ def test_a_model_in_memory_has_its_own_logits(model_type, settings, tmp_path, ou
     model.config.architectures = None  # as before it is first saved
     tokenizer = transformers.AutoTokenizer.from_pretrained(LLAMA)
     assert_same_logits(model, InMemory(model, tokenizer, name="Fresh"), out)
-    assert gguf_data(out) == data(tmp_path / "saved", saved := tmp_path / "saved.gguf")
+    saved = tmp_path / "saved.gguf"
+    assert gguf_data(out) == data(tmp_path / "saved", saved)
     ours, theirs = gguf_metadata(out), gguf_metadata(saved)
     assert ours["general.name"] == "Fresh"
     assert all(ours[key] == value for key, value in theirs.items() if key.startswith("tokenizer."))
