@@ -15,7 +15,7 @@ Outtype = Annotated[
     Option(
         metavar="TYPE",
         autocompletion=lambda: list(OUTTYPES),
-        help=f"The type of plain and dequantized weights: {', '.join(OUTTYPES)}.",
+        help=f"The type, or mix of types: {', '.join(OUTTYPES)}. 4-bit weights keep their codes where they can.",
     ),
 ]
 Dequantize = Annotated[bool, Option("--dequantize", help="Send every quantized weight to --outtype, NVFP4 too.")]

@@ -46,7 +46,7 @@ def summary_lines(report: Report) -> Iterator[str]:
     for (scheme, kind, reason), names in changed.items():
         yield f"{scheme} to {kind}, {counted(len(names), 'tensor')} ({some_of(names, 1)}): {reason}"
     if measured := [(tensor.error, tensor.name) for tensor in report.tensors if tensor.error is not None]:
-        yield "Largest error from folding: NMSE {:.1e}, in {}".format(*max(measured))
+        yield "Largest added error: NMSE {:.1e}, in {}".format(*max(measured))
 
     for reason, dropped in report.dropped.items():
         yield f"Dropped {counted(len(dropped), 'tensor')} ({some_of(dropped, 1)}): {reason}"

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -40,19 +40,23 @@ class Source:
     unused: frozenset[Blob] = frozenset()  # shards of which every tensor is dropped
 
 
-def read_source(source: PathLike | InMemory, options: Options, recognize: Recognize = recognize) -> Source:
+def read_source(
+    source: PathLike | InMemory, options: Options, recognize: Recognize = recognize, with_tokenizer: bool = True
+) -> Source:
     if not isinstance(source, InMemory | str | os.PathLike):
         raise OptionError(f"source: is a {type(source).__name__}. Give a path, a hub id or InMemory(model, tokenizer).")
     if not isinstance(source, InMemory) and is_gguf(Path(source)):
         opened = _read_gguf(Path(source), options)
     else:
-        opened = _read_checkpoint(source, options, recognize)
+        opened = _read_checkpoint(source, options, recognize, with_tokenizer)
     if options.get("vocab_only"):
         opened = replace(opened, model=replace(opened.model, slots={}, dropped={}, fallbacks=[]))
     return replace(opened, card=relabel(opened.model, opened.card, options))
 
 
-def _read_checkpoint(source: PathLike | InMemory, options: Options, recognize: Recognize) -> Source:
+def _read_checkpoint(
+    source: PathLike | InMemory, options: Options, recognize: Recognize, with_tokenizer: bool
+) -> Source:
     folder = open_folder(source, options.get("stream", False))
     config = read_config(folder, options.get("set", {}))
     family = find_family(config, options.get("architecture"))
@@ -61,7 +65,7 @@ def _read_checkpoint(source: PathLike | InMemory, options: Options, recognize: R
         stand_ins = {name: stand_in(name, shape) for name, shape in source_shapes(family, config).items()}
         model = map_model(family, Inventory(dict(stand_ins)), folder, config, options)
     else:
-        with _with_tokenizer_problems(folder, config, family, options):
+        with _with_tokenizer_problems(folder, config, family, options) if with_tokenizer else nullcontext():
             declared = read_declared(folder, config)
             in_memory = memory_tensors(source) if isinstance(source, InMemory) else None
             checkpoint = open_checkpoint(folder, config, in_memory)
@@ -69,11 +73,12 @@ def _read_checkpoint(source: PathLike | InMemory, options: Options, recognize: R
             model = map_model(family, recognize(tensors, declared), folder, config, options)
         model.warnings += checkpoint.warnings
 
-    tokenizer = _read_tokenizer(folder, config, model.architecture, model.vocabulary_size, options)
     card = read_card(folder, config, model)
-    model.metadata = card.metadata | _provenance(folder, options) | model.metadata | tokenizer.metadata
-    model.metadata["general.name"] = tokenizer.fit_name(card.name)
-    model.warnings += tokenizer.warnings
+    model.metadata = card.metadata | _provenance(folder, options) | model.metadata
+    if with_tokenizer:
+        tokenizer = _read_tokenizer(folder, config, model.architecture, model.vocabulary_size, options)
+        model.metadata |= tokenizer.metadata | {"general.name": tokenizer.fit_name(card.name)}
+        model.warnings += tokenizer.warnings
     shards = tuple({tensor.blob: None for tensor in tensors.values()})
     return Source(folder, model, card, shards, frozenset(shards) - _used(tensors, model))
 

@@ -150,6 +150,7 @@ def test_the_version(command):
         ("ba", ["batch"]),
         ("model --split-max-s", ["--split-max-size"]),
         ("model --outtype q8", ["q8_0"]),
+        ("--outt", ["--outtype"]),
         ("--target p", ["portable"]),
         ("batch --out-", ["--out-dir"]),
     ],
