@@ -84,7 +84,7 @@ class Chooser:
         return PlannedTensor(name, weight, kind, Method.RESCALED, Fate.SIDE_TENSOR, reason, NewScales(weight))
 
     def _why_not_store(self, weight: Weight, kind: ggml.TensorType) -> str | None:
-        misfit = None if kind.fits(weight.shape[-1]) else f"its width is not a multiple of {kind.block_values}"
+        misfit = None if kind.fits(weight.pieces[0].width) else f"its width is not a multiple of {kind.block_values}"
         return self.target.why_not_load(kind) or misfit
 
     def _why_not_keep(self, name: str, weight: Weight, encoding: Encoding) -> str | None:

@@ -72,4 +72,4 @@ def fitting(kind: ggml.TensorType, weight: Weight) -> ggml.TensorType:
 def like_nvfp4(weight: Weight) -> ggml.TensorType:
     """An ordinary type of the same 4.5 bits a weight."""
     q4_k = ggml.TYPES["Q4_K"]
-    return q4_k if q4_k.fits(weight.shape[-1]) else fitting(ggml.TYPES["Q4_0"], weight)
+    return q4_k if q4_k.fits(weight.pieces[0].width) else fitting(ggml.TYPES["Q4_0"], weight)
