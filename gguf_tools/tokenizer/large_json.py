@@ -9,17 +9,17 @@ from gguf_tools import limits
 from gguf_tools.errors import SourceError
 from gguf_tools.storage import Folder, Settings
 from gguf_tools.storage.text import decode_text, parse_object
-from gguf_tools.tokenizer.merges import read_merges
+from gguf_tools.tokenizer.merges import Merges
 
 _STRING = rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
 _MERGE = rb"\s*+(?:\[\s*+%b\s*+,\s*+%b\s*+\]|%b)\s*+" % (_STRING, _STRING, _STRING)
 START = re.compile(rb'"merges"\s*+:\s*+\[')
-BATCH_SIZE = 256
+BATCH_SIZE = 256  # too few lists to wake the garbage collector
 BATCH = re.compile(rb"(?:%b,){%d}+" % (_MERGE, BATCH_SIZE))
 MARK = "the merges that were cut out"
 
 
-def read_with_merges(folder: Folder, file: str) -> tuple[dict[str, Any], list[str]]:
+def read_with_merges(folder: Folder, file: str) -> tuple[dict[str, Any], Merges]:
     """The file's content, and its merges. Whole batches of them are cut out of the text and parsed one by one."""
     data = folder.read_bytes(file, limits.TEXT_BYTES)
     cuts = [start.end()] if (start := START.search(data)) else []
@@ -34,17 +34,16 @@ def read_with_merges(folder: Folder, file: str) -> tuple[dict[str, Any], list[st
     model = Settings(content, file).section("model")
     if model.text("type", "BPE") != "BPE":
         raise model.unsupported("type", "only BPE is supported", "If it has a BPE form, pass --tokenizer DIR.")
-    last = model.values.get("merges")
+    last, merges = model.values.get("merges"), Merges(file)
     if rest is data:
-        return content, read_merges(last, file)
+        return content, merges.extend(last)
 
     del rest
     if not isinstance(last, list) or last[:1] != [MARK]:
         raise SourceError(f"{file}: has merges outside its model. Download it again.")
-    merges: list[str] = []
     for first, end in pairwise(cuts):
         try:
-            merges += read_merges(json.loads(b"[" + data[first : end - 1] + b"]"), file)
+            merges.extend(json.loads(b"[" + data[first : end - 1] + b"]"))
         except ValueError as error:
             raise SourceError(f"{file}: its merges are not valid JSON ({error}). Download it again.") from error
-    return content, merges + read_merges(last[1:], file)
+    return content, merges.extend(last[1:])

@@ -4,6 +4,7 @@ import binascii
 from collections.abc import Iterable
 
 from gguf_tools.errors import SourceError
+from gguf_tools.tokenizer.merges import Merges
 
 LONGEST_TOKEN = 1024  # in bytes; the work for a token grows with the square of its length
 MERGES_BYTES = 32 << 20
@@ -26,7 +27,7 @@ def read_ranked(encoded: Iterable[str | bytes], file: str) -> list[str]:
     return tokens
 
 
-def merges_of(tokens: list[str], file: str) -> list[str]:
+def merges_of(tokens: list[str], file: str) -> Merges:
     """tiktoken joins any two neighbours that make a token, so every cut of a token into two others is a merge."""
     ranks = {token: rank for rank, token in enumerate(tokens)}
     merges: list[str] = []
@@ -39,4 +40,4 @@ def merges_of(tokens: list[str], file: str) -> list[str]:
                 f"{file}: needs over {MERGES_BYTES >> 20} MB of merges, past the limit. Download it again."
             )
         merges += [f"{left} {token[len(left) :]}" for left in lefts]
-    return merges
+    return Merges(file).extend(merges)

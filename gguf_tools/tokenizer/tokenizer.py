@@ -22,7 +22,7 @@ from gguf_tools.tokenizer import (
     whisper,
 )
 from gguf_tools.tokenizer.chat_templates import read_chat_templates
-from gguf_tools.tokenizer.merges import NEVER_MERGED, scores_from_merges
+from gguf_tools.tokenizer.merges import NEVER_MERGED
 from gguf_tools.tokenizer.specials import KEYS, Specials, suppressed_ids
 from gguf_tools.tokenizer.splitting import check_rule_name
 from gguf_tools.tokenizer.vocabulary import AddedToken, Vocabulary
@@ -132,10 +132,10 @@ def _vocabulary_keys(vocabulary: Vocabulary, size: int) -> Metadata:
     keys: Metadata = {"model": vocabulary.model, "pre": vocabulary.pre, "tokens": pack(tokens)}
     keys["token_type"] = np.array(types, np.int32)
     if vocabulary.model == "llama":
-        scores = vocabulary.scores or scores_from_merges(tokens, vocabulary.merges or ())
+        scores = vocabulary.merges.scores(tokens) if vocabulary.merges else vocabulary.scores or []
         keys["scores"] = np.array(scores[:size] + [NEVER_MERGED] * (size - len(scores)), np.float32)
     elif vocabulary.merges is not None:
-        keys["merges"] = pack(vocabulary.merges)
+        keys["merges"] = vocabulary.merges.packed()
     if vocabulary.add_space_prefix is not None:
         keys["add_space_prefix"] = vocabulary.add_space_prefix
     return {f"tokenizer.ggml.{key}": value for key, value in keys.items()}

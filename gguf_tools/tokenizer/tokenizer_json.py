@@ -6,7 +6,6 @@ from gguf_tools.errors import UnsupportedError, some_of
 from gguf_tools.storage import Folder, Settings
 from gguf_tools.storage.text import check_depth
 from gguf_tools.tokenizer.large_json import read_with_merges
-from gguf_tools.tokenizer.merges import out_of_reach
 from gguf_tools.tokenizer.splitting import ALWAYS_MERGING, WAY_OUT, find_rule, patterns_of, steps_of, unsupported_step
 from gguf_tools.tokenizer.vocabulary import AddedToken, Vocabulary, tokens_by_id
 
@@ -67,7 +66,7 @@ def _name_rule(
         return
     if rule.name in ALWAYS_MERGING:
         vocabulary.warn_of_unmerged()
-    elif differing := out_of_reach(vocabulary.normal_tokens(), vocabulary.merges or ()):
+    elif vocabulary.merges and (differing := vocabulary.merges.out_of_reach(vocabulary.normal_tokens())):
         raise UnsupportedError(
             f"{FILE}: has ignore_merges {str(ignores_merges).lower()}, unlike llama.cpp's rule {rule.name}, "
             f"which changes the ids of {some_of(differing)}. {WAY_OUT}"

@@ -2,7 +2,7 @@
 
 from gguf_tools.errors import SourceError, UnsupportedError
 from gguf_tools.storage import Folder
-from gguf_tools.tokenizer.merges import read_merges
+from gguf_tools.tokenizer.merges import Merges
 from gguf_tools.tokenizer.vocabulary import Vocabulary, tokens_by_id
 
 FILE = "vocab.json"
@@ -14,7 +14,7 @@ def read(folder: Folder, pre: str | None) -> Vocabulary:
     if "merges.txt" not in folder:
         raise SourceError(f"{folder.label}: has vocab.json but no merges.txt. Download it, or pass --tokenizer DIR.")
     lines = folder.read_text("merges.txt").split("\n")
-    merges = read_merges([line for line in lines[lines[0].startswith("#version") :] if line], "merges.txt")
+    merges = Merges("merges.txt").extend([line for line in lines[lines[0].startswith("#version") :] if line])
     return Vocabulary(FILE, "gpt2", pre or _rule(folder), tokens_by_id(folder.read_table(FILE), FILE), merges=merges)
 
 

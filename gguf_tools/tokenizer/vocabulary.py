@@ -9,7 +9,7 @@ from gguf import TokenType
 from gguf_tools import limits
 from gguf_tools.errors import SourceError, some_of
 from gguf_tools.storage import Settings
-from gguf_tools.tokenizer.merges import out_of_reach
+from gguf_tools.tokenizer.merges import Merges
 
 APPENDED = 4096
 
@@ -34,7 +34,7 @@ class Vocabulary:
     pre: str
     tokens: list[str | None]  # None where an id is not used
     types: dict[int, TokenType] = field(default_factory=dict)  # of the tokens that are not NORMAL
-    merges: list[str] | None = None
+    merges: Merges | None = None
     scores: list[float] | None = None
     add_space_prefix: bool | None = None
     roles: dict[str, str] = field(default_factory=dict)  # such as bos and unk, unless the configs name others
@@ -65,7 +65,7 @@ class Vocabulary:
 
     def warn_of_unmerged(self) -> None:
         """Trying every token takes seconds. Training leaves none out of reach, so this tries where people append."""
-        if unmerged := out_of_reach(self.normal_tokens()[-APPENDED:], self.merges or ()):
+        if self.merges and (unmerged := self.merges.out_of_reach(self.normal_tokens()[-APPENDED:])):
             self.warnings.append(f"No merges lead to the tokens {some_of(unmerged)}, so llama.cpp will split them.")
 
 
