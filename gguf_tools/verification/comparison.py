@@ -40,7 +40,9 @@ class _Comparison:
         self.tolerance = _tolerance(pair)
 
     def run(self, advance: Callable[[int], None]) -> Outcome:
-        step = max(1, BAND_VALUES // self.width) * self.width
+        # Each band of a transposed source takes a read for every stored row.
+        band = BAND_VALUES * (4 if any(piece.transposed for piece in self.expected.pieces) else 1)
+        step = max(1, band // self.width) * self.width
         tallies = [Tally(self.tolerance, self.width) for _ in range(self.count)]
         for index, tally in enumerate(tallies):
             for start in range(index * self.size, (index + 1) * self.size, step):

@@ -1,5 +1,6 @@
 """What a file should hold, from a checkpoint or from the GGUF that it was repaired from."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -45,7 +46,7 @@ def read_reference(source: PathLike, options: Options, file: Header, watch: Watc
             and layout.metadata.keys() <= file.metadata.keys()
         )
 
-    if is_gguf(Path(source)):
+    if isinstance(source, str | os.PathLike) and is_gguf(Path(source)):
         header = read_file(Path(source))
         weights = file_weights(header)
         layouts = list(older_layouts(header, weights))
