@@ -58,6 +58,8 @@ class Ledger:
         for name in self.remaining:
             if name.startswith(prefixes):
                 self.inventory.drop(name, next(self.reasons[prefix] for prefix in prefixes if name.startswith(prefix)))
+            elif name in self.inventory.dispensable:
+                self.inventory.drop(name, self.inventory.dispensable[name])
             elif name.endswith("rotary_emb.inv_freq"):
                 self.inventory.drop(name, "rotary frequencies, which follow from the config")
             elif any(re.search(pattern, name) for pattern in drop):

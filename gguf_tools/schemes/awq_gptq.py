@@ -1,10 +1,13 @@
 """AutoAWQ's GEMM layout and GPTQ's. Both store a weight input-major, in 32-bit words, under the same names."""
 
+from gguf_tools import limits
 from gguf_tools.errors import SourceError
+from gguf_tools.schemes.companions import Groups
 from gguf_tools.schemes.grids import find_grid
 from gguf_tools.schemes.integers import BITS, WORD, column_groups, integer_weight
 from gguf_tools.schemes.parts import Parts
-from gguf_tools.storage import FLOATS
+from gguf_tools.storage import FLOATS, Reader
+from gguf_tools.storage.tensor import as_float32, load_together
 from gguf_tools.weights import Plane, StoredPlane, Weight
 from gguf_tools.weights.packing import PackedColumns, PackedRows
 
@@ -56,3 +59,14 @@ def read(parts: Parts) -> Weight:
         size = find_grid(parts, (rows, columns), scales.reshape(rows, count)).width
     groups = column_groups(parts, columns, count, size)
     return integer_weight(parts, (rows, columns), bits, declared.symmetric is True, planes, groups)
+
+
+def zero_biases(groups: Groups) -> list[str]:
+    """Older AutoGPTQ gives every layer that it quantizes a bias, whether or not the model has one."""
+    names = (name.removesuffix("weight") + "bias" for name, roles in groups.items() if "qweight" in roles)
+    biases = {groups[name]["weight"]: name for name in names if name in groups}
+    small = (bias for bias in biases if bias.dtype in FLOATS and 0 < bias.size <= limits.WIDTH)
+    with Reader() as reader:
+        return [
+            biases[bias] for bias, stored in load_together(small, reader) if not as_float32(stored, bias.dtype).any()
+        ]

@@ -20,6 +20,7 @@ def recognize(tensors: Mapping[str, StoredTensor], declared: Declared) -> Invent
     inventory = Inventory()
     groups = group(tensors, inventory)
     companions = read_companions(groups)
+    inventory.dispensable = dict.fromkeys(awq_gptq.zero_biases(groups), "biases of zero, which AutoGPTQ adds")
     for name, roles in groups.items():
         try:
             inventory.weights[name] = _weight(Parts(name, roles, companions, declared))

@@ -13,6 +13,7 @@ class Inventory:
     # An error is raised only if the model needs that weight: a tower that is left out may hold anything.
     weights: dict[str, Weight | ConversionError] = field(default_factory=dict)
     dropped: dict[str, list[str]] = field(default_factory=dict)  # names by reason
+    dispensable: dict[str, str] = field(default_factory=dict)  # weights that a model may leave untaken, and why
 
     def drop(self, name: str, reason: str) -> None:
         self.dropped.setdefault(reason, []).append(name)

@@ -9,7 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import gguf_tools
 from gguf_tools.errors import SourceError, UnsupportedError
-from tests.support.corpus import fixture
+from tests.support.corpus import fixture, writable_copy
+from tests.support.files import edit_tensors
 from tests.support.runtimes import nmse
 from tests.support.weights import decoded, recognized, written
 
@@ -192,3 +193,14 @@ def test_four_bit_fixtures_stay_at_five_bits_or_less(name, out):
     report = gguf_tools.convert(fixture(name), out, target="portable", sync=False)
     matrices = [tensor for tensor in report.tensors if tensor.name.startswith("blk.") and len(tensor.shape) > 1]
     assert max(8 * tensor.size / np.prod(tensor.shape) for tensor in matrices) <= 5
+
+
+def test_a_bias_that_the_model_lacks_is_dropped_only_if_it_is_zero(tmp_path, out):
+    folder, name = writable_copy(fixture("llama-gptq"), tmp_path), "model.layers.0.mlp.down_proj.bias"
+    with edit_tensors(folder) as tensors:
+        tensors[name] = np.zeros(256, np.float16)
+    assert (name,) in gguf_tools.plan(folder, out).dropped.values()
+    with edit_tensors(folder) as tensors:
+        tensors[name][200] = 1e-3
+    with pytest.raises(SourceError, match="has no place"):
+        gguf_tools.plan(folder, out)
