@@ -38,7 +38,7 @@ def need_torch(label: str) -> None:
     if find_spec("torch") is None:
         raise UnsupportedError(
             f"{label}: has torch's tensors (pickled weights) but no safetensors, and torch is not installed. "
-            "Run `pip install 'gguf-tools[torch]'`."
+            "Install this package's `torch` extra, or run `pip install torch`."
         )
 
 

@@ -1,8 +1,5 @@
 """gguf-convert SOURCE [OUT]"""
 
-import gc
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
 
@@ -33,19 +30,8 @@ def convert(
     """Convert a checkpoint. This is the default command."""
     from gguf_tools.pipeline import prepare
 
-    with collector_paused():
-        conversion = prepare(source, out, options)
+    conversion = prepare(source, out, options)
     carry_out(conversion, dry_run=dry_run, as_json=as_json, threads=threads, sync=not no_sync)
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """Rescanning a large plan's objects frees nothing. This affects the whole process, so the library cannot do it."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.enable()
 
 
 def carry_out(

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gguf_tools.cli.convert import carry_out, collector_paused
+from gguf_tools.cli.convert import carry_out
 from gguf_tools.cli.process import as_a_command
 from gguf_tools.cli.summary import summary_lines, tensor_lines
 from gguf_tools.cli.text import note, show
@@ -46,8 +46,7 @@ def main() -> None:
             return
         if arguments.model is None:
             parser.error("the following arguments are required: model")
-        with collector_paused():
-            conversion = _prepare(arguments)
+        conversion = _prepare(arguments)
         if arguments.verbose:
             for line in tensor_lines(conversion.report()):
                 note(line)

@@ -1,5 +1,7 @@
 """What only a command may do: handle signals, print errors and choose an exit code."""
 
+import atexit
+import gc
 import io
 import os
 import signal
@@ -8,6 +10,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from gguf_tools.errors import ConversionError, OptionError
+
+OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 class Interrupted(BaseException):
@@ -21,6 +25,9 @@ class Interrupted(BaseException):
 def as_a_command() -> Iterator[None]:
     # Nothing here multiplies matrices, and starting BLAS's threads is a third of numpy's import.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Imports and large plans make many objects and no garbage: scanning them, then and at exit, frees nothing.
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
     for stream in sys.stdout, sys.stderr:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

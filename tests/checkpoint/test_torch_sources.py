@@ -139,7 +139,7 @@ def test_a_small_pickle_cannot_ask_for_much_memory(folder):
 def test_without_torch_the_extra_is_named(folder, monkeypatch):
     (folder / "pytorch_model.bin").touch()
     monkeypatch.setitem(sys.modules, "torch", None)
-    with pytest.raises(UnsupportedError, match=r"gguf-tools\[torch\]"):
+    with pytest.raises(UnsupportedError, match="`torch` extra"):
         gguf_tools.plan(folder)
 
 

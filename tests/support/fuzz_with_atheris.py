@@ -4,6 +4,7 @@ import multiprocessing
 import sys
 import tempfile
 import traceback
+from importlib import import_module
 from pathlib import Path
 
 import atheris
@@ -14,12 +15,8 @@ FINDINGS = Path("build/fuzz")
 def fuzz(parser, seconds, work):
     # numba cannot compile instrumented code.
     with atheris.instrument_imports(include=["gguf_tools"], exclude=["gguf_tools.kernels"]):
-        import gguf_tools.inspection
-
-        import gguf_tools.pipeline
-        from gguf_tools.architectures import all_families
-
-        all_families()
+        import_module("gguf_tools.inspection")
+        import_module("gguf_tools.architectures").all_families()
     from tests.support.fuzzing import Fuzzer, mutate
 
     fuzzer, seeds = Fuzzer(parser, work), work / "seeds"
@@ -32,7 +29,7 @@ def fuzz(parser, seconds, work):
             fuzzer.run(data)
         except Exception as error:
             frames = traceback.extract_tb(error.__traceback__)
-            place = next((frame for frame in frames[::-1] if gguf_tools.__name__ in frame.filename), frames[-1])
+            place = next((frame for frame in frames[::-1] if "gguf_tools" in frame.filename), frames[-1])
             kept = FINDINGS / f"{parser}-{Path(place.filename).stem}-{place.lineno}"
             if not kept.exists():
                 kept.write_bytes(data)
