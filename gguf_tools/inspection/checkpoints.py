@@ -9,6 +9,7 @@ from gguf_tools.pipeline import read_source
 from gguf_tools.planning import PlannedTensor, TypePolicy, make_plan, resolve_target
 from gguf_tools.planning.targets import DEFAULT_TARGET
 from gguf_tools.planning.verdicts import Contents, is_beside
+from gguf_tools.storage import StoredTensor
 from gguf_tools.weights import Piece
 
 SIDE_SUFFIXES = ("scale", "input_scale", "k_scale", "v_scale")
@@ -16,7 +17,7 @@ SIDE_SUFFIXES = ("scale", "input_scale", "k_scale", "v_scale")
 
 def inspect_checkpoint(path: PathLike, options: Options) -> Inspection:
     target = resolve_target(os.fspath(options.get("target", DEFAULT_TARGET)))
-    source = read_source(path, options)
+    source = read_source(path, options, with_tokenizer=False)
     plan = make_plan(source.model, target, TypePolicy.from_options(options))
     entries = {tensor.name: tensor.entry for tensor in plan.tensors}
 
@@ -56,5 +57,12 @@ def _stored_bytes(piece: Piece) -> float:
     """Its share of its matrix's codes and scales."""
     matrix = piece.matrix
     values = matrix.shape[0] * matrix.shape[1]
-    stored = (getattr(plane, "tensor", None) for plane in matrix.planes)
-    return (sum(tensor.nbytes for tensor in stored if tensor) or 4 * values) * piece.height * piece.width / values
+    stored = sum(tensor.nbytes for tensor in _stored_tensors(matrix.planes)) or 4 * values  # if it is computed
+    return stored * piece.height * piece.width / values
+
+
+def _stored_tensors(part: object) -> set[StoredTensor]:
+    """Planes are tuples, which may wrap other planes."""
+    if isinstance(part, StoredTensor):
+        return {part}
+    return set().union(*map(_stored_tensors, part)) if isinstance(part, tuple) else set()

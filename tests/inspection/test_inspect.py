@@ -102,6 +102,15 @@ def test_a_checkpoint_and_its_file_show_the_same_scales(out):
         assert pickle.loads(pickle.dumps(found)) == found
 
 
+@pytest.mark.parametrize(
+    ("name", "bits"),
+    [("qwen3-hf-fp8-block", 8), ("llama-ct-w4a16", 4.125), ("qwen2-awq", 4.2), ("gpt_oss-mxfp4", 4.25)],
+)
+def test_bits_per_weight_are_those_that_are_stored(name, bits):
+    schemes = gguf_tools.inspect(fixture(name)).schemes.values()
+    assert min(scheme["bits_per_weight"] for scheme in schemes) == pytest.approx(bits, abs=0.05)
+
+
 def test_the_command(tmp_path, out):
     gguf_tools.convert(QWEN2, out, target="latest", sync=False)
     text = run("inspect", out, "--tensors", r"blk\.1\.ffn_up").stdout
