@@ -15,6 +15,7 @@ from gguf_tools.kernels.vectors import (
     lesser,
     loader,
     nearest,
+    root,
     store,
     total,
     view,
@@ -53,6 +54,18 @@ def arrange(sub_blocks: Array, tiles: Array) -> None:
 def runs_of(tiles: Array, tile: int) -> range:
     """For `load`: a run has one value of each of the tile's sub-blocks."""
     return range(LANES * tile * tiles.shape[1], LANES * (tile + 1) * tiles.shape[1], LANES)
+
+
+@kernel
+def favour_large(values: Array, weights: Array) -> None:
+    """The least squared error clips large values and shrinks the rest, a bias that adds up from layer to layer."""
+    for tile in range(values.shape[0]):
+        energy = everywhere(NEGLIGIBLE)
+        for run in runs_of(values, tile):
+            energy += load(values, run) * load(values, run)
+        inverse = values.shape[1] / energy
+        for run in runs_of(values, tile):
+            store(weights, run, load(weights, run) * root(1 + load(values, run) * load(values, run) * inverse))
 
 
 @inlined

@@ -159,16 +159,19 @@ def _where(_: Any, mask: Any, then: Any, otherwise: Any) -> Any:
     return _typed(kind, (mask, then, otherwise), emit)
 
 
-def _nearest(_: Any, vector: Any) -> Any:
-    """Whole numbers; halves go to the even one."""
+def _of_floats(name: str) -> Any:
+    def typer(_: Any, vector: Any) -> Any:
+        def emit(_context: Any, builder: Any, value: Any) -> Any:
+            kind, function = ir.FunctionType(value.type, [value.type]), f"llvm.{name}.v{vector.count}f32"
+            return builder.call(cgutils.get_or_insert_function(builder.module, kind, function), [value])
 
-    def emit(_context: Any, builder: Any, value: Any) -> Any:
-        kind = ir.FunctionType(value.type, [value.type])
-        return builder.call(
-            cgutils.get_or_insert_function(builder.module, kind, f"llvm.rint.v{vector.count}f32"), [value]
-        )
+        return _typed(vector, (vector,), emit)
 
-    return _typed(vector, (vector,), emit)
+    return intrinsic(typer)
+
+
+nearest = _of_floats("rint")  # whole numbers; halves go to the even one
+root = _of_floats("sqrt")
 
 
 # Changes of type and of order.
@@ -205,9 +208,7 @@ def _interleave(_: Any, even: Any, odd: Any) -> Any:
     )
 
 
-where, nearest, convert, view, split, interleave = map(
-    intrinsic, (_where, _nearest, _convert, _view, _split, _interleave)
-)
+where, convert, view, split, interleave = map(intrinsic, (_where, _convert, _view, _split, _interleave))
 
 
 def filler(count: int) -> Any:

@@ -74,6 +74,8 @@ class _Search:
 
     def symmetric(self, bits: int) -> None:
         lowest = -(1 << (bits - 1))
+        if bits == 4:  # the bias is a quarter as large with each further bit
+            kernels.tiles.favour_large(self.values, self.weights)
         kernels.fitting.symmetric(self.values, self.weights, np.float32(lowest), REACHES[bits], self.scales)
         self._finish_small_blocks(bits, lowest, self.scales)
 
