@@ -34,7 +34,7 @@ JUDGED_BY_LOGITS = "smollm2"
 COMPARED = ("q6_k", "q5_k_m", "q4_k_m", "q4_0")
 TYPES = ("q8_0", *COMPARED, "nvfp4")
 LIMITS = {"size": 1.01, "error": 1.02, "weighted": 1.02, "divergence": 1.05}
-HEADER = "| Type | imatrix | MB | Weight error | Weighted by the imatrix | KL divergence |\n|---|---|---|---|---|---|"
+COLUMNS = ("Type", "imatrix", "MB", "Weight error", "Weighted by the imatrix", "KL divergence")
 
 
 class Measures(NamedTuple):
@@ -130,8 +130,9 @@ class Bench:
 
 def row(outtype, guided, ours, theirs):
     cells = [
-        "" if np.isnan(value) else f"{value:{style}}" + (f" ({theirs[index]:{style}})" if theirs else "")
+        f"{value:{style}}" + (f" ({theirs[index]:{style}})" if theirs else "")
         for index, (value, style) in enumerate(zip(ours, (".1f", ".4f", ".4f", ".4f"), strict=True))
+        if not np.isnan(value)
     ]
     return f"| `{outtype}` | {'yes' if guided else 'no'} | {' | '.join(cells)} |"
 
@@ -150,8 +151,9 @@ def main():
         with tempfile.TemporaryDirectory() as work:
             bench = Bench(name, options.work or Path(work), options.chunks, options.threads)
             print(f"\n{MODELS[name]}, {bench.base.stat().st_size / 1e6:.1f} MB in BF16; llama-quantize in brackets")
-            print(f"\n{HEADER}")
-            for outtype in options.types:
+            columns = COLUMNS if bench.has_logits else COLUMNS[:-1]
+            print(f"\n| {' | '.join(columns)} |\n{'|---' * len(columns)}|")
+            for outtype in (each for each in options.types if bench.has_logits or each in COMPARED):
                 for guided in (False,) if outtype == "q8_0" else (False, True):
                     ours = bench.ours(outtype, guided)
                     theirs = bench.theirs(outtype, guided) if outtype in COMPARED else None
