@@ -8,7 +8,7 @@ from gguf_tools.kernels.fp8 import e4m3_value
 from gguf_tools.kernels.jit import Array, inlined, kernel, store_word
 from gguf_tools.kernels.vectors import Vector, convert, greater, interleave, loader, store, view, where
 
-load_pairs = loader(8)
+load_pairs, load_block = loader(8), loader(4)
 
 
 @inlined
@@ -35,14 +35,12 @@ def spread(nibbles: Any) -> Any:
 
 @kernel
 def repack(words: Array, scale_words: Array, out: Array) -> None:
-    """To ggml's blocks, from 64-bit words of 16 codes (overwritten) and 32-bit words of 4 scales."""
-    for i in range(words.size):
-        # ggml pairs code j with code j + 8.
-        words[i] = spread(words[i] & uint64(0xFFFFFFFF)) | (spread(words[i] >> uint64(32)) << uint64(4))
+    """To ggml's blocks, from 64-bit words of 16 codes and 32-bit words of 4 scales."""
     for block in range(scale_words.size):
+        codes = load_block(words, 4 * block)
         store_word(out, 36 * block, scale_words[block])  # the codes overwrite its upper half
-        for k in range(4):
-            store_word(out, 36 * block + 4 + 8 * k, words[4 * block + k])
+        # ggml pairs code j with code j + 8.
+        store(out, 36 * block + 4, spread(codes & 0xFFFFFFFF) | (spread(codes >> 32) << 4))
 
 
 @inlined
