@@ -82,11 +82,14 @@ def _growth(tensors: Sequence[PlannedTensor], chooser: Chooser) -> list[str]:
     for name in (DEFAULT_TARGET, "latest"):
         other = replace(chooser, target=resolve_target(name))
         sizes[name] = sum((other.choose(t.name, t.weight) if t.reason else t).entry.nbytes for t in tensors)
-    best = min(sizes, key=sizes.__getitem__)
-    if size <= NOTABLE_GROWTH * sizes[best]:
+    least = min(sizes.values())
+    if size <= NOTABLE_GROWTH * least:
         return []
+    best = next(
+        name for name, smaller in sizes.items() if smaller <= NOTABLE_GROWTH * least
+    )  # the older, if it will do
     return [
-        f"The file grows by {size / sizes[best] - 1:.0%}, because the target {chooser.target.name} cannot run every "
+        f"The file grows by {size / least - 1:.0%}, because the target {chooser.target.name} cannot run every "
         f"weight as it is stored. --target {best} avoids that, if your llama.cpp is that new."
     ]
 

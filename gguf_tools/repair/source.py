@@ -5,7 +5,7 @@ from math import prod
 import numpy as np
 
 from gguf_tools import ggml, limits
-from gguf_tools.errors import SourceError
+from gguf_tools.errors import SourceError, UnsupportedError
 from gguf_tools.gguf_file import Header, Metadata, PlacedTensor
 from gguf_tools.model import Model
 from gguf_tools.repair.layouts import older_layouts
@@ -37,6 +37,10 @@ def read_gguf_model(header: Header) -> Model:
             weight = header.tensors.get(f"{stem}.weight") if suffix in SIDES else None
             if weight and _is_beside(tensor, weight) and not name.endswith(OWN_SCALES.get(architecture, ())):
                 sides.setdefault(weight.name, {})[SIDES[suffix]] = _read_scales(tensor, _matrices(weight), reader)
+            elif suffix in SIDES and not weight and (stem == "output" or stem.endswith(".weight")):
+                raise UnsupportedError(
+                    f"{name}: is a scale that no llama.cpp loads, so its meaning is unknown. Convert the checkpoint."
+                )
             else:
                 tensors.append(tensor)
 

@@ -22,7 +22,7 @@ def parse():
     parser.add_argument("--parts", nargs="*", choices=PARTS, default=PARTS)
     parser.add_argument("--only", default="", metavar="REGEX", help=f"among {'; '.join(conversions.WORKLOADS)}")
     parser.add_argument("--runs", type=int, default=5)
-    parser.add_argument("--peer-runs", type=int, default=3)
+    parser.add_argument("--slow-runs", type=int, default=3, help="of the peer, and of synced and cold runs")
     parser.add_argument("--work", type=Path, metavar="DIR", help="on the disk to measure, with 15 GB free")
     parser.add_argument("--json", type=Path, metavar="FILE", help="keeps the results; those already in it are updated")
     parser.add_argument("--chart", type=Path, metavar="FILE")

@@ -17,17 +17,18 @@ class Workload(NamedTuple):
     peer: tuple[str, ...] = ()
     quantized: str | None = None  # by llama-quantize, after the peer
     cold: bool = False
+    synced: bool = False  # also timed with the output synced
 
 
 Q8_0, BF16 = ("--outtype", "q8_0"), ("--outtype", "bf16")
 WORKLOADS = {
-    "NVFP4 dense": Workload(("nvfp4", "dense", 36)),
+    "NVFP4 dense": Workload(("nvfp4", "dense", 36), synced=True),
     "NVFP4 dense, portable": Workload(("nvfp4", "dense", 36), ("--target", "portable")),
     "NVFP4 dense, cold cache": Workload(("nvfp4", "dense", 36), cold=True),
     "NVFP4 MoE": Workload(("nvfp4", "moe", 12)),
     "FP8 to BF16": Workload(("fp8block", "dense", 12), BF16, BF16),
-    "FP8 to Q8_0": Workload(("fp8block", "dense", 12), Q8_0, Q8_0),
-    "BF16 to BF16": Workload(("bf16", "dense", 8), BF16, BF16),
+    "FP8 to Q8_0": Workload(("fp8block", "dense", 12), Q8_0, Q8_0, synced=True),
+    "BF16 to BF16": Workload(("bf16", "dense", 8), BF16, BF16, synced=True),
     "BF16 to Q8_0": Workload(("bf16", "dense", 8), Q8_0, Q8_0),
     "BF16 to Q4_K_M": Workload(("bf16", "dense", 8), ("--outtype", "q4_k_m"), BF16, "Q4_K_M"),
 }
@@ -54,16 +55,17 @@ def _race(workload, folder, outputs, settings):
     sizes = {"input": sum(path.stat().st_size for path in folder.glob("*.safetensors")), "output": out.stat().st_size}
     floor = [*FLOOR, folder, out, max(sizes.values())]
 
-    commands = {"floor": [floor], "ours": [[*ours, "--no-sync"]]}
-    if not workload.cold:
-        commands |= {"synced floor": [[*floor, "sync"]], "ours synced": [ours]}
-    if settings.peer and (settings.quantize or not workload.quantized):
-        commands["peer"] = [[sys.executable, settings.peer, folder, "--outfile", out, *workload.peer]]
-        if workload.quantized:
-            commands["peer"].append([settings.quantize, out, outputs / "small.gguf", workload.quantized])
     before = (lambda: evict(folder)) if workload.cold else None
-    contenders = {
-        name: Contender(steps, settings.peer_runs if name == "peer" else settings.runs, before=before)
-        for name, steps in commands.items()
-    }
-    return sizes | race(contenders, outputs)
+    runs = settings.slow_runs if workload.cold else settings.runs
+    contenders = {"floor": Contender([floor], runs, before=before)}
+    contenders["ours"] = Contender([[*ours, "--no-sync"]], runs, before=before)
+    if settings.peer and (settings.quantize or not workload.quantized):
+        steps = [[sys.executable, settings.peer, folder, "--outfile", out, *workload.peer]]
+        steps += [[settings.quantize, out, outputs / "small.gguf", workload.quantized]] if workload.quantized else []
+        contenders["peer"] = Contender(steps, settings.slow_runs, before=before)
+    results = sizes | race(contenders, outputs)
+    if workload.synced:
+        # Apart, because the disk stays busy after a synced file is deleted.
+        synced = {"synced floor": [*floor, "sync"], "ours synced": ours}
+        results |= race({name: Contender([command], settings.slow_runs) for name, command in synced.items()}, outputs)
+    return results

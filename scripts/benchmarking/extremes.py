@@ -34,16 +34,19 @@ def measure(settings):
     yield "One NVFP4 layer", timed(converting())
     for flags in (), ("--target", "portable"), ("--dequantize", "--outtype", "q8_0"), ("--outtype", "q4_k_m"):
         shown = f", `{' '.join(flags)}`" if flags else ""
-        yield f"The same on a first run{shown}", timed(converting(*flags), 3, **uncompiled)
+        yield f"The same on a first run{shown}", timed(converting(*flags), settings.slow_runs, **uncompiled)
 
     for shape, layers in ("dense", 4), ("dense", 40), ("moe", 1), ("moe", 10):
         make("nvfp4", shape, layers)
-        yield f"NVFP4 {shape}, {layers} layers", timed(converting(), 2)
+        yield f"NVFP4 {shape}, {layers} layers", timed(converting(), 1)
     make("nvfp4", "wide", 1)
-    yield "NVFP4 with one tensor of 4 GB", timed(converting(), 2)
+    yield "NVFP4 with one tensor of 4 GB", timed(converting(), 1)
 
     for layers in 16, 33, 61:
         make("nvfp4", "giant", layers, shards=160, hollow=True)
         tensors = 3 + layers * (4 * (3 * 256 + 4) + 5)
-        yield f"Planning {tensors:,} tensors in 160 shards", timed([*FEW_FILES, *converting("--dry-run")], 3)
+        yield (
+            f"Planning {tensors:,} tensors in 160 shards",
+            timed([*FEW_FILES, *converting("--dry-run")], settings.slow_runs),
+        )
     shutil.rmtree(folder)

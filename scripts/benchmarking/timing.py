@@ -39,6 +39,7 @@ class Contender:
 
 def race(contenders, outputs):
     """Interleaved, so that a machine whose speed drifts treats them alike. `outputs` is emptied before each run."""
+    os.sync()
     for turn in range(max(contender.runs for contender in contenders.values())):
         for contender in contenders.values():
             if turn < contender.runs:
@@ -51,7 +52,6 @@ def race(contenders, outputs):
 def empty(folder):
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
-    os.sync()
 
 
 def evict(folder):

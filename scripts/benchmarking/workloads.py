@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from functools import cache
 from itertools import islice, product
 from math import prod
 from pathlib import Path
@@ -50,6 +51,7 @@ NVFP4_CONFIG = {
 }
 
 
+@cache
 def smol():
     return snapshot_download(SMOL, allow_patterns=["*.json", "README.md", "model.safetensors"], ignore_patterns=["*/*"])
 

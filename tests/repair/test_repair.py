@@ -117,6 +117,16 @@ def test_a_split_file_is_one_source(tmp_path, old, out):
         gguf_tools.convert(first, out)
 
 
+def test_a_scale_under_a_name_that_no_build_loads_is_refused(old, out):
+    def rename(_, tensors):
+        tensors["blk.0.ffn_up.weight.scale"] = tensors.pop("blk.0.ffn_up.scale")
+
+    gguf_tools.convert(LLAMA, old)
+    rewrite_gguf(old, rename)
+    with pytest.raises(gguf_tools.UnsupportedError, match=r"blk\.0\.ffn_up\.weight\.scale"):
+        gguf_tools.convert(old, out)
+
+
 def test_a_damaged_file_is_refused(old, out):
     gguf_tools.convert(LLAMA, old)
     rewrite_gguf(old, lambda _, tensors: tensors["blk.0.attn_output.scale"][0].fill(np.nan))
