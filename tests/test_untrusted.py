@@ -98,6 +98,14 @@ def with_token_id(folder):
         tokenizer["model"]["vocab"]["far"] = 4_000_000_000
 
 
+def with_many_shards(folder):
+    (folder / "model.safetensors").unlink()
+    header = empty_tensors(limits.TENSORS // 4 + 1)
+    for number in range(4):
+        own = header.replace(b'":{', b'.%d":{' % number)
+        (folder / f"part{number}.safetensors").write_bytes(len(own).to_bytes(8, "little") + own)
+
+
 def empty_tensors(count):
     entry = b'"%d":{"dtype":"U8","shape":[0],"data_offsets":[0,0]}'
     return b"{" + b",".join(entry % number for number in range(count)) + b"}"
@@ -107,6 +115,7 @@ MOE = {"architectures": ["Qwen3MoeForCausalLM"], "norm_topk_prob": True, "moe_in
 PAST_A_LIMIT = {
     "header size": (with_hole("model.safetensors", (1 << 32).to_bytes(8, "little"), 1 << 33), "limit"),
     "tensor count": (with_header(lambda: empty_tensors(limits.TENSORS + 1)), "limit"),
+    "tensor count over shards": (with_many_shards, "limit"),
     "config size": (with_hole("config.json", b"{", 1 << 33), "limit"),
     "tokenizer size": (with_hole("tokenizer.json", b"{", 1 << 33), "limit"),
     "JSON values": (with_file("tokenizer.json", lambda: '{"a":[' + "[]," * 30_000_000 + "0]}"), "limit"),

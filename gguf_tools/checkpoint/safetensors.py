@@ -1,5 +1,7 @@
 """One safetensors header, validated here so that later code can trust it."""
 
+from collections.abc import Iterable
+from contextlib import suppress
 from math import prod
 from typing import Any
 
@@ -35,6 +37,18 @@ def read_header(blob: Blob, reader: Reader) -> list[StoredTensor]:
         fault = "is cut short" if end > blob.size else "is too long"
         raise _damaged(blob, f"{fault}, with {blob.size:,} bytes where its header needs {end:,}")
     return tensors
+
+
+def too_many_tensors(blobs: Iterable[Blob], reader: Reader) -> bool:
+    """Counts without parsing, which for so many would take seconds. What it cannot read, `read_header` reports."""
+    count = 0
+    for blob in blobs:
+        with suppress(SourceError):
+            length = int.from_bytes(reader.read(blob, 0, 8), "little")
+            count += reader.read(blob, 8, length).count(b'"data_offsets"') if length <= limits.HEADER_BYTES else 0
+        if count > limits.TENSORS:
+            return True
+    return False
 
 
 def _tensor(name: str, entry: Any, blob: Blob, data_start: int) -> StoredTensor:

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from gguf_tools import limits
 from gguf_tools.checkpoint.memory import need_torch
-from gguf_tools.checkpoint.safetensors import read_header
+from gguf_tools.checkpoint.safetensors import read_header, too_many_tensors
 from gguf_tools.errors import ConversionError, Problems, SourceError, UnsupportedError
-from gguf_tools.storage import Blob, Folder, Reader, StoredTensor
+from gguf_tools.storage import Blob, Folder, LocalFile, Reader, StoredTensor
 
 SINGLE, INDEX = "model.safetensors", "model.safetensors.index.json"
 PICKLED, PICKLED_INDEX = "pytorch_model.bin", "pytorch_model.bin.index.json"
@@ -36,6 +36,8 @@ def read_tensors(folder: Folder) -> dict[str, StoredTensor]:
     tensors: dict[str, StoredTensor] = {}
     problems = Problems()
     with Reader() as reader:
+        if too_many_tensors((file for file in map(folder.files.get, shards) if isinstance(file, LocalFile)), reader):
+            raise _too_many(folder)
         for shard in shards:
             try:
                 if shard not in folder:
@@ -47,9 +49,7 @@ def read_tensors(folder: Folder) -> dict[str, StoredTensor]:
             except ConversionError as error:
                 problems.add(error)
             if len(tensors) > limits.TENSORS:
-                raise SourceError(
-                    f"{folder.label}: has over {limits.TENSORS:,} tensors, past the limit. Check its files."
-                )
+                raise _too_many(folder)
     problems.raise_any()
 
     # The model's accounting misses any other tensor, but some scales are optional.
@@ -59,6 +59,10 @@ def read_tensors(folder: Folder) -> dict[str, StoredTensor]:
         )
     problems.raise_any()
     return tensors
+
+
+def _too_many(folder: Folder) -> SourceError:
+    return SourceError(f"{folder.label}: has over {limits.TENSORS:,} tensors, past the limit. Check its files.")
 
 
 def _find_format(folder: Folder) -> Format:
