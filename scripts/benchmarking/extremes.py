@@ -38,7 +38,7 @@ def measure(settings):
 
     for shape, layers in ("dense", 4), ("dense", 40), ("moe", 1), ("moe", 10):
         make("nvfp4", shape, layers)
-        yield f"NVFP4 {shape}, {layers} layers", timed(converting(), 1)
+        yield f"NVFP4 {shape}, layers: {layers}", timed(converting(), 1)
     make("nvfp4", "wide", 1)
     yield "NVFP4 with one tensor of 4 GB", timed(converting(), 1)
 

@@ -15,7 +15,9 @@ from gguf_tools.weights import Matrix, Piece, StoredPlane, Weight, concatenate, 
 from gguf_tools.weights.floats import Fp8
 from gguf_tools.weights.ggml_blocks import Blocks
 from gguf_tools.weights.nvfp4 import Nvfp4
+from tests.schemes.test_integers import Sample
 from tests.support.files import DTYPE_NAMES, DTYPES, nvfp4_values
+from tests.support.weights import recognized
 
 ROWS, COLUMNS = 150, 192
 E4M3 = ml_dtypes.float8_e4m3fn
@@ -69,6 +71,18 @@ def q8_0(rng):
     return weight_of(Blocks(ggml.Q8_0), StoredPlane(stored(blocks))), gguf.dequantize(blocks, kind)
 
 
+def mxfp4(rng):
+    codes = rng.integers(0, 256, (ROWS, COLUMNS // 2), np.uint8)
+    exponents = rng.integers(110, 130, (ROWS, COLUMNS // 32), np.uint8)
+    values = nvfp4_values(codes, exponents.view(ml_dtypes.float8_e8m0fnu).repeat(2, axis=-1))
+    return recognized({"weight": codes, "weight_scale": exponents}), values
+
+
+def integers(layout, **shape):
+    sample = Sample(rows=ROWS, width=COLUMNS, **shape)
+    return lambda _: (sample.weight(layout), sample.values)
+
+
 MAKERS = {
     **{dtype: floats(dtype) for dtype in ("BF16", "F16", "F32")},
     "FP8 per tensor": fp8(None),
@@ -78,6 +92,10 @@ MAKERS = {
     "NVFP4 input-major": nvfp4(sideways=True),
     "NVFP4 with AWQ": nvfp4(awq=True),
     "Q8_0": q8_0,
+    "MXFP4": mxfp4,
+    "int4": integers("compressed_tensors"),
+    "int8": integers("unpacked", bits=8),
+    "int4 with zero points in activation order": integers("compressed_tensors", symmetric=False, order="shuffled"),
 }
 
 
