@@ -45,6 +45,7 @@ DEFAULTS = {
     "topk_group": 4,
     "v_head_dim": 128,
 }
+LATENT_EPSILON = 1e-6
 LARGEST_EPSILON = 1e-5  # Kimi K2.5's
 
 
@@ -135,6 +136,8 @@ def deepseek_v3(source: Scope, config: Settings) -> Model:
 
     model = decoder.model("deepseek2", block, attention.metadata | rope.metadata | mixture.metadata)
     model.warnings += rope.warnings
+    if config.number("rms_norm_eps") != LATENT_EPSILON:
+        source.warn("llama.cpp also uses rms_norm_eps in the two latent norms, where the source has a fixed 1e-6.")
     add_predictor(model, decoder, block)
     return model
 
