@@ -1,11 +1,11 @@
 """The extra layer for multi-token prediction (MTP). It only drafts tokens, so a model is whole without it."""
 
 from gguf_tools.architectures.scope import Scope, Slots
+from gguf_tools.fallbacks import MTP_NOT_LOADED
 from gguf_tools.gguf_file import Metadata
 from gguf_tools.model import Fallback, Model
 
 NOT_WANTED = "the MTP layer, as asked with --no-mtp"
-NOT_LOADED = "the MTP layer, which only drafts tokens, and which the target cannot load. --target latest keeps it"
 NOT_RUN = "MTP layers of a kind or number that llama.cpp does not run; they only draft tokens"
 
 
@@ -29,7 +29,7 @@ def add_mtp_layer(model: Model, stored: Scope, slots: Slots, declared: bool, per
     before = {key: model.metadata[key] for key in keys if key in model.metadata}
     sources = dict.fromkeys(piece.matrix.name for weight in layer.values() for piece in weight.pieces)
     model.fallbacks.append(
-        Fallback(f"{architecture}-mtp", frozenset([*layer, *keys]), {}, before, {NOT_LOADED: list(sources)})
+        Fallback(f"{architecture}-mtp", frozenset([*layer, *keys]), {}, before, {MTP_NOT_LOADED: list(sources)})
     )
     model.slots |= layer
     model.metadata |= keys

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from gguf_tools.fallbacks import MTP_NOT_LOADED, fused_gemma4_experts
 from gguf_tools.gguf_file import Header, Metadata
 from gguf_tools.model import Fallback
-from gguf_tools.weights import Weight, concatenate
+from gguf_tools.weights import Weight
 
 WITH_MTP = ("qwen35", "qwen35moe", "qwen3next", "deepseek2", "glm4moe", "nemotron_h_moe")
-MTP_REASON = "the MTP layer, which only drafts tokens, and which the target cannot load. --target latest keeps it"
 
 
 def older_layouts(header: Header, slots: dict[str, Weight]) -> Iterator[Fallback]:
@@ -17,7 +17,7 @@ def older_layouts(header: Header, slots: dict[str, Weight]) -> Iterator[Fallback
     if architecture in WITH_MTP:
         yield from _without_mtp(header, slots)
     if architecture == "gemma4":
-        yield from _fused_experts(slots)
+        yield from fused_gemma4_experts(slots)
     if architecture.startswith("qwen35"):
         yield from _separate_projections(slots)
     plain, rms = (f"{architecture}.attention.layer_norm{kind}_epsilon" for kind in ("", "_rms"))
@@ -37,16 +37,8 @@ def _without_mtp(header: Header, slots: dict[str, Weight]) -> Iterator[Fallback]
     for key in (f"{architecture}.{name}" for name in ("attention.head_count_kv", "feed_forward_length")):
         if isinstance(per_layer := header.get(key), np.ndarray):
             shortened[key] = per_layer[: blocks - drafts]
-    feature, dropped = (f"{architecture}-mtp", {MTP_REASON: names}) if names else ("absent-mtp", {})
+    feature, dropped = (f"{architecture}-mtp", {MTP_NOT_LOADED: names}) if names else ("absent-mtp", {})
     yield Fallback(feature, frozenset([*names, drafts_key]), {}, shortened, dropped)
-
-
-def _fused_experts(slots: dict[str, Weight]) -> Iterator[Fallback]:
-    for name, gate in slots.items():
-        up_name = name.replace("ffn_gate_exps", "ffn_up_exps")
-        if up_name != name and up_name in slots and slots[up_name].shape == gate.shape and len(gate.shape) == 3:
-            fused = {name.replace("ffn_gate_exps", "ffn_gate_up_exps"): concatenate([gate, slots[up_name]])}
-            yield Fallback("gemma4-separate-experts", frozenset([name, up_name]), fused)
 
 
 def _separate_projections(slots: dict[str, Weight]) -> Iterator[Fallback]:

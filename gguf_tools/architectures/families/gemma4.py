@@ -13,10 +13,11 @@ from gguf_tools.architectures.layer_types import FULL, full_layers
 from gguf_tools.architectures.rope import UNSCALED, read_rope
 from gguf_tools.architectures.scope import Scope, Slots
 from gguf_tools.architectures.towers import leave_out_tower
+from gguf_tools.fallbacks import fused_gemma4_experts
 from gguf_tools.gguf_file import Metadata
-from gguf_tools.model import Fallback, Model
+from gguf_tools.model import Model
 from gguf_tools.storage import Settings
-from gguf_tools.weights import Weight, concatenate, constant
+from gguf_tools.weights import Weight, constant
 
 ROPES = {
     SLIDING: {"rope_theta": 1e4},
@@ -89,8 +90,7 @@ def _model(source: Scope, config: Settings) -> Model:
     }
     others = {"rope_freqs.weight": divisors} | dict(_layer_inputs(decoder, own_input) if own_input else ())
     model = decoder.model("gemma4", block, metadata, others)
-    if experts:
-        model.fallbacks.append(_fused_experts(model, decoder.layers))
+    model.fallbacks += fused_gemma4_experts(model.slots)
     return model
 
 
@@ -171,16 +171,6 @@ def _mixture(layer: Scope, width: int, experts: Experts) -> Slots:
     # Parameters of the model, though llama.cpp names them as it does quantization scales.
     yield "ffn_gate_inp.scale", layer.take("router.scale", width)
     yield "ffn_down_exps.scale", layer.take("router.per_expert_scale", experts.count)
-
-
-def _fused_experts(model: Model, layers: int) -> Fallback:
-    """Older builds load the experts' gate and up projections only as one tensor, which takes no scale."""
-    halves = {index: [f"blk.{index}.ffn_{role}_exps.weight" for role in ("gate", "up")] for index in range(layers)}
-    fused = {
-        f"blk.{index}.ffn_gate_up_exps.weight": concatenate(model.slots[name] for name in names)
-        for index, names in halves.items()
-    }
-    return Fallback("gemma4-separate-experts", frozenset(name for names in halves.values() for name in names), fused)
 
 
 def _layer_inputs(decoder: Decoder, size: int) -> Slots:
