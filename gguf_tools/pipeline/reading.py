@@ -73,6 +73,7 @@ def _read_checkpoint(
             model = map_model(family, recognize(tensors, declared), folder, config, options)
         model.warnings += checkpoint.warnings
 
+    model.warnings += folder.notes
     card = read_card(folder, config, model)
     model.metadata = card.metadata | _provenance(folder, options) | model.metadata
     if with_tokenizer:

@@ -22,6 +22,7 @@ class Folder:
     repo: str | None = None  # its hub id and commit, where known
     revision: str | None = None
     chosen: str | None = None  # the weights file that the user pointed at, if any
+    notes: tuple[str, ...] = ()  # what the user should hear of where it came from
 
     def __contains__(self, name: str) -> bool:
         return name in self.files
