@@ -1,8 +1,9 @@
 // Asks one llama.cpp build what it makes of a GGUF file. Compiled against each build's own header.
 //
-//   judge logits MODEL CONTEXT   int32 ids on stdin        -> float32 [ids, vocabulary] on stdout
-//   judge tokenize MODEL SPECIAL NUL-ended texts on stdin  -> one line of ids per text
-//   judge stops MODEL 0                                    -> the ids that end generation
+//   judge logits MODEL CONTEXT       int32 ids on stdin        -> float32 [ids, vocabulary] on stdout
+//   judge gpu-logits MODEL CONTEXT   the same, with every layer on the build's GPU device
+//   judge tokenize MODEL SPECIAL     NUL-ended texts on stdin  -> one line of ids per text
+//   judge stops MODEL 0                                        -> the ids that end generation
 #include <cstdio>
 #include <iostream>
 #include <iterator>
@@ -63,11 +64,11 @@ int main(int argc, char **argv) {
     const int number = std::stoi(argv[3]);
     llama_backend_init();
     auto params = llama_model_default_params();
-    params.n_gpu_layers = 0;
-    params.vocab_only = question != "logits";
+    params.n_gpu_layers = question == "gpu-logits" ? 999 : 0;
+    params.vocab_only = question == "tokenize" || question == "stops";
     llama_model *model = llama_model_load_from_file(argv[2], params);
     if (!model) return 1;
-    if (question == "logits") return logits(model, number);
+    if (!params.vocab_only) return logits(model, number);
     const llama_vocab *vocab = llama_model_get_vocab(model);
     return question == "tokenize" ? tokenize(vocab, number) : stops(vocab);
 }

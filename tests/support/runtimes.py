@@ -47,8 +47,8 @@ class Runtime:
         return done.stdout
 
 
-_names = os.environ.get("GGUF_TOOLS_BUILDS", "").split() or [path.parent.name for path in HOME.glob("*/judge")]
-RUNTIMES = {name: Runtime(name) for name in _names}
+_names = os.environ.get("GGUF_TOOLS_BUILDS", "").split() or [path.parent.name for path in HOME.glob("*/installed")]
+RUNTIMES = {name: Runtime(name) for name in _names if name != "lavapipe"}
 assert RUNTIMES, "No llama.cpp is installed: run the tests with scripts/test."
 
 
@@ -56,6 +56,29 @@ def need(name):
     if name not in RUNTIMES:
         pytest.skip(f"{name} is not in GGUF_TOOLS_BUILDS")
     return RUNTIMES[name]
+
+
+def vulkan_environment():
+    """In which b9222 finds one GPU: Mesa's software device, which sums in fp16 as real ones do."""
+    if not {"b9222", "lavapipe"}.issubset(_names):
+        pytest.skip("b9222 and lavapipe are not both in GGUF_TOOLS_BUILDS")
+    (driver,) = (HOME / "lavapipe/share/vulkan/icd.d").glob("lvp_icd*.json")
+    return os.environ | {
+        "VK_DRIVER_FILES": str(driver),
+        "GGML_VK_VISIBLE_DEVICES": "0",
+        "GGML_VK_DISABLE_COOPMAT": "1",
+        "GGML_VK_DISABLE_COOPMAT2": "1",
+        "LP_NUM_THREADS": "1",
+        "MESA_SHADER_CACHE_DIR": str(CACHE / "shaders"),
+    }
+
+
+def vulkan_logits(model, ids):
+    command = [HOME / "b9222/judge", "gpu-logits", model, "256"]
+    data = np.asarray(ids, np.int32).tobytes()
+    done = subprocess.run(command, input=data, capture_output=True, env=vulkan_environment(), check=True)
+    assert b"Vulkan0 model buffer size" in done.stderr  # without a device, llama.cpp takes the CPU in silence
+    return np.frombuffer(done.stdout, np.float32).reshape(len(ids), -1)
 
 
 def promised(target):
