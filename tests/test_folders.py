@@ -10,9 +10,11 @@ import pytest
 
 import gguf_tools
 from tests.support.command import assert_refused, run
-from tests.support.corpus import CORPUS, LLAMA, corpus, fixture, writable_copy
+from tests.support.corpus import CORPUS, LLAMA, QWEN3_FP8, corpus, fixture, writable_copy
 from tests.support.files import edit_json, edit_tensors, gguf_data, gguf_metadata, read_tensors, write_tensors
+from tests.support.runtimes import PASSING_NMSE, error_against_fixture, promised
 
+CHANGED_BY_THE_ACCIDENT = "mlx-", "fp8-scales-that-divide", "eos-after-every-text", "added-letter-is-a-byte"
 NOT_UTF8 = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
 
 
@@ -43,7 +45,7 @@ def what_runs(path):
         if key.startswith(("llama.", "qwen", "tokenizer.ggml."))
     }
     return gguf_data(path), {
-        key: value for key, value in keys.items() if not key.endswith(("eot_token_id", "eom_token_id"))
+        key: value for key, value in keys.items() if not key.endswith(("eot_token_id", "eom_token_id", "eos_token_ids"))
     }
 
 
@@ -53,12 +55,24 @@ def assert_same_as(base, out):
     assert what_runs(out) == what_runs(clean)
 
 
+def assert_runs_as(base, out):
+    expected = json.loads((base / "tokens.json").read_bytes())
+    for runtime in promised("b9222"):
+        assert error_against_fixture(runtime, out, base) <= PASSING_NMSE
+        assert runtime.tokenize(out, expected["texts"]) == expected["ids"]
+
+
 @pytest.mark.parametrize("name", case_names())
 def test_case(name, cases, out):
     case = cases[name]
     if case["expect"] == "same":
-        gguf_tools.convert(case["source"], out, sync=False)
-        assert_same_as(fixture(case["base"]), out)
+        report, base = gguf_tools.convert(case["source"], out, sync=False), fixture(case["base"])
+        if name.startswith(CHANGED_BY_THE_ACCIDENT):
+            assert_runs_as(base, out)
+        else:
+            assert_same_as(base, out)
+        assert gguf_tools.verify(case["source"], out).faults == ()
+        assert not case["mentions"] or any(word in " ".join(report.warnings) for word in case["mentions"])
         assert case.get("metadata", {}).items() <= gguf_metadata(out).items()
     else:
         with pytest.raises(gguf_tools.ConversionError) as refusal:
@@ -193,3 +207,85 @@ def test_each_way_past_a_refusal_is_named_and_recorded(tmp_path, out):
 def test_drop_cannot_remove_a_scale_or_a_needed_weight(out):
     gguf_tools.convert(LLAMA, out, drop=["scale", "lm_head"])
     assert_same_as(LLAMA, out)
+
+
+@pytest.mark.parametrize(
+    "rename",
+    [
+        "policy.llm.{}".format,
+        "module._orig_mod.model.{}".format,
+        lambda name: name.replace(".mlp.", "._fsdp_wrapped_module.mlp._orig_mod."),
+        lambda name: "base_model.model." + name.replace("q_proj.", "q_proj.base_layer."),
+    ],
+)
+@pytest.mark.parametrize("base", [LLAMA, QWEN3_FP8], ids=["untied", "tied"])
+def test_training_wrappers_are_seen_through(base, rename, tmp_path, out):
+    folder = writable_copy(base, tmp_path)
+    with edit_tensors(folder) as tensors:
+        for name in list(tensors):
+            tensors[rename(name)] = tensors.pop(name)
+    gguf_tools.convert(folder, out, sync=False)
+    assert_same_as(base, out)
+
+
+@pytest.mark.parametrize("name", ["gemma4_e-bf16", "mistral3-hf-fp8-static"])
+def test_a_wrapped_model_may_store_its_tied_embedding_as_the_head(name, tmp_path, out):
+    folder = writable_copy(fixture(name), tmp_path)
+    with edit_tensors(folder) as tensors:
+        tensors["lm_head.weight"] = tensors.pop(next(key for key in tensors if key.endswith(".embed_tokens.weight")))
+    gguf_tools.convert(folder, out, sync=False)
+    assert_same_as(fixture(name), out)
+
+
+def test_of_two_saves_the_user_chooses(tmp_path, out):
+    folder = writable_copy(LLAMA, tmp_path)
+    tensors = read_tensors(folder)
+    write_tensors(folder / "model.safetensors", tensors)
+    gguf_tools.plan(folder)  # the same model twice
+
+    write_tensors(folder / "model.safetensors", tensors | {"lm_head.weight": tensors["lm_head.weight"][::-1]})
+    for chosen in "model.safetensors.index.json", "model-00002-of-00004.safetensors":
+        gguf_tools.convert(folder / chosen, out, sync=False)
+        assert_same_as(LLAMA, out)
+    gguf_tools.convert(folder / "model.safetensors", out, sync=False)
+    assert gguf_data(out)["output.weight"][1] == tensors["lm_head.weight"][::-1].tobytes()
+
+    (folder / "model.safetensors.index.json").unlink()
+    with pytest.raises(gguf_tools.SourceError, match="different saves"):
+        gguf_tools.plan(folder)
+
+
+def test_a_disputed_yarn_factor_is_refused_with_both_readings():
+    rope = {"rope_type": "yarn", "factor": 4, "original_max_position_embeddings": 1024, "attn_factor": 0.8782488563}
+    with pytest.raises(gguf_tools.UnsupportedError, match=r"attn_factor=null.*attention_factor=1\.$"):
+        gguf_tools.plan(QWEN3_FP8, set={"rope_scaling": rope})
+
+
+@pytest.mark.parametrize(
+    ("template", "note"),
+    [
+        ("{% for m in messages %}{% generation %}{{ m | odd }}{%- endgeneration %}{% break %}{% endfor %}", None),
+        ("{% for m in messages %}\n{{ m.content }", "line 2"),
+        ("{{ " + "(" * 5000, "nested"),
+        ("{{ a }}" * 50_000, "too long"),
+    ],
+    ids=["sound", "cut short", "deep", "long"],
+)
+def test_a_template_that_does_not_parse_is_noted(template, note):
+    notes = [each for each in gguf_tools.plan(LLAMA, chat_template=template).warnings if "chat_template" in each]
+    assert [note in each for each in notes] == [True] * bool(note)
+
+
+def test_sampling_and_ollamas_keys(tmp_path, out):
+    folder = writable_copy(fixture("mistral3-hf-fp8-static"), tmp_path)
+    with edit_json(folder, "generation_config.json") as generation:
+        generation.update(repetition_penalty=1.25, eos_token_id=[2, 5])
+    keys = gguf_metadata(gguf_tools.convert(folder, out, sync=False).output)
+    assert keys["general.sampling.penalty_repeat"] == 1.25
+    assert keys["tokenizer.ggml.eos_token_ids"] == [2, 5]
+    assert (keys["mistral3.rope.scaling.mscale"], keys["mistral3.rope.scaling.mscale_all_dim"]) == (1, 1)
+    assert keys["mistral3.rope.scaling_beta"] == keys["mistral3.attention.temperature_scale"]
+
+
+def test_a_files_name_keeps_combining_marks(tmp_path):
+    assert gguf_tools.plan(writable_copy(LLAMA, tmp_path, "हिन्दी")).output.name.startswith("हिन्दी-")

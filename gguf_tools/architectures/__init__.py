@@ -1,6 +1,6 @@
 """Step three: maps a family's names, layouts and hyperparameters to llama.cpp's. Knows nothing of encodings."""
 
-from gguf_tools.architectures.family import Family, map_model, source_shapes
+from gguf_tools.architectures.family import Family, map_model, outline_model, source_shapes
 from gguf_tools.architectures.registry import all_families, find_family
 
-__all__ = ["Family", "all_families", "find_family", "map_model", "source_shapes"]
+__all__ = ["Family", "all_families", "find_family", "map_model", "outline_model", "source_shapes"]

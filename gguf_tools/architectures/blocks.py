@@ -8,10 +8,11 @@ from gguf_tools.architectures.rope import paired_halves
 from gguf_tools.architectures.scope import Scope, Slots
 from gguf_tools.gguf_file import Metadata
 from gguf_tools.storage import Settings
-from gguf_tools.weights import Selection, Weight, stack
+from gguf_tools.weights import Selection, Weight
 
 PROJECTIONS = {"gate": "gate_proj", "up": "up_proj", "down": "down_proj"}
 NUMBERED_PROJECTIONS = {"gate": "w1", "up": "w3", "down": "w2"}
+MLX_STACKS = "switch_mlp", "experts.switch_glu", "experts"
 SIGMOID_GATING = 2  # llama.cpp's number for it
 
 
@@ -126,15 +127,18 @@ def feed_forward(
         yield from linear(scope, name, f"ffn_{role}{suffix}", *_shape(role, width, inner), bias=bias)
 
 
-def routed_experts(scope: Scope, width: int, experts: Experts, names: Mapping[str, str] = PROJECTIONS) -> Slots:
-    """Experts that are stored one by one, or fused as transformers 5 holds them."""
+def routed_experts(moe: Scope, width: int, experts: Experts, names: Mapping[str, str] = PROJECTIONS) -> Slots:
+    """Experts that are stored one by one, fused as transformers 5 holds them, or in a stack for each projection."""
+    scope = moe.scope("experts")
     if not scope.has("down_proj"):
+        stacked = PROJECTIONS if "gate" in names else {"up": "fc1", "down": "fc2"}
+        stacks = moe.locate(f"{stacked['down']}.weight", *MLX_STACKS)
         for role, name in names.items():
-            shape = _shape(role, width, experts.width)
-            yield (
-                f"ffn_{role}_exps.weight",
-                stack(scope.take(f"{i}.{name}.weight", *shape) for i in range(experts.count)),
-            )
+            shape = experts.count, *_shape(role, width, experts.width)
+            if stacks.has(f"{stacked['down']}.weight"):
+                yield f"ffn_{role}_exps.weight", stacks.take(f"{stacked[role]}.weight", *shape)
+            else:
+                yield f"ffn_{role}_exps.weight", scope.take_each(f"{name}.weight", *shape)
         return
     if "gate" in names:
         gate, up = scope.take("gate_up_proj", experts.count, 2 * experts.width, width).split(
@@ -151,7 +155,18 @@ def numbered_mixture(moe: Scope, width: int, experts: Experts) -> Slots:
     """A router and experts in Mixtral's names, or in those that transformers 5 gives them."""
     yield from linear(moe, "gate", "ffn_gate_inp", experts.count, width)
     names = PROJECTIONS if moe.has("experts.0.gate_proj.weight") else NUMBERED_PROJECTIONS
-    yield from routed_experts(moe.scope("experts"), width, experts, names)
+    yield from routed_experts(moe, width, experts, names)
+
+
+def convolution(scope: Scope, channels: int, kernel: int) -> Weight:
+    """Of each channel alone. MLX stores the last two axes the other way round."""
+    shape = (kernel, 1) if is_from_mlx(scope) else (1, kernel)
+    return scope.take("conv1d.weight", channels, *shape).reshape(channels, kernel)
+
+
+def is_from_mlx(mixer: Scope) -> bool:
+    stored = mixer.peek("conv1d.weight")
+    return stored is not None and stored.shape[-1] == 1
 
 
 def full_width_norms(scope: Scope, heads: Heads) -> Slots:

@@ -63,7 +63,7 @@ class Decoder:
         return cls(
             source,
             config,
-            body or source.locate("embed_tokens.weight", *BACKBONES),
+            body or source.locate("norm.weight", *BACKBONES),
             config.integer("hidden_size"),
             config.integer("num_hidden_layers", most=limits.LAYERS),
             config.integer("vocab_size", most=limits.VOCABULARY),
@@ -89,18 +89,26 @@ class Decoder:
         self.context = window
 
     def ends(self, embedding: str = "embed_tokens", norm: str = "norm") -> dict[str, Weight]:
+        # Of two tied names, safetensors keeps the first in the alphabet.
+        only_head = self.config.flag("tie_word_embeddings", False) and not self.body.has(f"{embedding}.weight")
+        only_head = only_head and self._head_place.has("lm_head.weight")
+        place, name = (self._head_place, "lm_head") if only_head else (self.body, embedding)
         slots = {
-            "token_embd.weight": self.body.take(f"{embedding}.weight", self.vocabulary, self.width),
+            "token_embd.weight": place.take(f"{name}.weight", self.vocabulary, self.width),
             "output_norm.weight": self.body.take(f"{norm}.weight", self.width),
         }
-        return slots | dict(self.head(slots["token_embd.weight"]))
+        return slots | ({} if only_head else dict(self.head(slots["token_embd.weight"])))
+
+    @property
+    def _head_place(self) -> Scope:
+        return self.source.locate("lm_head.weight", "", "language_model")
 
     def ends_plus_one(self) -> dict[str, Weight]:
         slots = self.ends()
         return slots | dict(plus_one((name, weight) for name, weight in slots.items() if "norm" in name))
 
     def head(self, embedding: Weight) -> Slots:
-        place = self.source.locate("lm_head.weight", "", "language_model")
+        place = self._head_place
         if self.config.flag("tie_word_embeddings", False):
             if not place.has("lm_head.weight"):
                 return

@@ -57,7 +57,7 @@ class Mixture:
             return
         yield from linear(mlp, "gate", "ffn_gate_inp", experts.count, width)
         yield "exp_probs_b.bias", mlp.take("gate.e_score_correction_bias", experts.count)
-        yield from routed_experts(mlp.scope("experts"), width, experts)
+        yield from routed_experts(mlp, width, experts)
         yield from feed_forward(mlp.scope("shared_experts"), width, self.shared * experts.width, suffix="_shexp")
 
     @property

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gguf_tools.architectures.blocks import linear, norms
+from gguf_tools.architectures.blocks import convolution, linear, norms
 from gguf_tools.architectures.scope import Scope, Slots
 from gguf_tools.gguf_file import Metadata
 from gguf_tools.storage import Array, Settings
@@ -83,8 +83,7 @@ class DeltaNet:
         return np.ravel(heads[:, None] * self.head_size + np.arange(self.head_size))
 
     def _recurrence(self, scope: Scope, heads: Selection, values: Selection, qkv: Selection) -> Slots:
-        convolution = scope.take("conv1d.weight", self.qkv_width, 1, self.kernel)
-        yield "ssm_conv1d.weight", convolution.reshape(self.qkv_width, self.kernel).rows(qkv)
+        yield "ssm_conv1d.weight", convolution(scope, self.qkv_width, self.kernel).rows(qkv)
         yield "ssm_dt.bias", scope.take("dt_bias", self.value_heads).rows(heads)
         yield "ssm_a", scope.take("A_log", self.value_heads).rows(heads).map(lambda logs: -np.exp(logs))
         yield from norms(scope, self.head_size, ssm_norm="norm")

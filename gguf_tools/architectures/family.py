@@ -27,6 +27,16 @@ def map_model(family: Family, inventory: Inventory, folder: Folder, config: Sett
     ledger.close(options.get("drop", ()))
     model.dropped |= inventory.dropped
     model.warnings += ledger.warnings
+    if options.get("architecture"):
+        model.warnings.append(f"It was read as {family.name} on your word. Only its tensors' shapes were checked.")
+    return model
+
+
+def outline_model(family: Family, folder: Folder, config: Settings, options: Options) -> Model:
+    """From the config alone, with stand-ins for the weights."""
+    ledger = _Outline(Inventory(), folder, options.get("mtp", True))
+    model = family.describe(Scope(ledger), config)
+    model.warnings += ledger.warnings
     return model
 
 
@@ -38,8 +48,8 @@ def source_shapes(family: Family, config: Settings) -> dict[str, tuple[int, ...]
 
 
 class _Wishes(Ledger):
-    def __init__(self, inventory: Inventory) -> None:
-        super().__init__(inventory)
+    def __init__(self, inventory: Inventory, folder: Folder | None = None, mtp: bool = True) -> None:
+        super().__init__(inventory, folder, mtp)
         self.shapes: dict[str, tuple[int, ...]] = {}
 
     def take(self, name: str, shape: tuple[int, ...]) -> Weight:
@@ -48,3 +58,8 @@ class _Wishes(Ledger):
 
     def holds_any(self, prefix: str, declared: bool) -> bool:
         return declared
+
+
+class _Outline(_Wishes):
+    def take_each(self, prefix: str, name: str, shape: tuple[int, ...]) -> Weight:
+        return stand_in(prefix + name, shape)

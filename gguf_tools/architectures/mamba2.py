@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gguf_tools.architectures.blocks import linear
+from gguf_tools.architectures.blocks import convolution, linear
 from gguf_tools.architectures.scope import Scope, Slots
 from gguf_tools.gguf_file import Metadata
 from gguf_tools.storage import Settings
@@ -52,7 +52,7 @@ class Mamba2:
     def slots(self, scope: Scope) -> Slots:
         channels = self.inner + 2 * self.groups * self.state
         yield from linear(scope, "in_proj", "ssm_in", self.inner + channels + self.heads, self.width)
-        yield "ssm_conv1d.weight", scope.take("conv1d.weight", channels, 1, self.kernel).reshape(channels, self.kernel)
+        yield "ssm_conv1d.weight", convolution(scope, channels, self.kernel)
         # llama.cpp always adds one.
         bias = scope.take("conv1d.bias", channels) if self.conv_bias else constant("config.json", np.zeros(channels))
         yield "ssm_conv1d.bias", bias

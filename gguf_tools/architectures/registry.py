@@ -2,6 +2,7 @@
 
 import difflib
 import pkgutil
+import re
 from importlib import import_module
 
 from gguf_tools.architectures import families
@@ -9,24 +10,9 @@ from gguf_tools.architectures.family import Family
 from gguf_tools.errors import OptionError, UnsupportedError
 from gguf_tools.storage import Settings
 
-# Their names suggest a supported family, but --architecture would not make them one.
-RELATIVES = {
-    "DeepseekV2ForCausalLM": "DeepSeek V3, it picks its experts by softmax",
-    "DeepseekV32ForCausalLM": "DeepSeek V3, it has sparse attention with an indexer",
-    "DeepseekV4ForCausalLM": "DeepSeek V3, it has compressed attention and hyper-connections",
-    "Glm4ForCausalLM": "GLM-4 MoE, it is dense and has norms after its blocks",
-    "Glm4MoeLiteForCausalLM": "GLM-4 MoE, it has latent attention",
-    "GlmMoeDsaForCausalLM": "GLM-4 MoE, it has sparse latent attention with an indexer",
-    "GraniteMoeForCausalLM": "Granite, it has experts",
-    "GraniteMoeHybridForCausalLM": "Granite, it has Mamba layers",
-    "MiniMaxForCausalLM": "MiniMax-M2, it has linear attention",
-    "Mistral4ForCausalLM": "Mistral 3, it has latent attention and experts",
-    "Olmo3ForCausalLM": "OLMo 2, it has sliding layers with a rope of their own",
-    "OlmoForCausalLM": "OLMo 2, it has norms without weights",
-    "PhiForCausalLM": "Phi-3, it runs attention and feed-forward side by side",
-    "PhimoeForCausalLM": "Phi-3, it has experts",
-    "Qwen2MoeForCausalLM": "Qwen3-MoE, it has a gated shared expert",
-}
+# Training wrappers whose names transformers has saved in place of the model's.
+WRAPPERS = ("OptimizedModule", "DistributedDataParallel", "FullyShardedDataParallel", "PeftModelForCausalLM")
+OTHER_HEAD = re.compile(r"For(?!CausalLM|ConditionalGeneration)[A-Z]")
 
 
 def all_families() -> list[Family]:
@@ -47,7 +33,8 @@ def find_family(config: Settings, chosen: str | None = None) -> Family:
             return family
         raise OptionError(f"--architecture: {chosen} is unknown. The nearest known one is {_nearest(chosen, names)}.")
 
-    classes, model_type = config.list_of("architectures", str), config.text("model_type", "")
+    classes = [name.removeprefix("FSDP") for name in config.list_of("architectures", str) if name not in WRAPPERS]
+    model_type = config.text("model_type", "")
     if family := next((by_class[name] for name in classes if name in by_class), None):
         return family
     # A bare backbone, such as LlamaModel, is complete if its head is tied; the accounting will tell.
@@ -59,14 +46,13 @@ def find_family(config: Settings, chosen: str | None = None) -> Family:
     refusal = (
         f"config.json: the architecture {name} is not supported; `gguf-convert architectures` lists those that are."
     )
-    if name in RELATIVES:
-        raise UnsupportedError(f"{refusal} Unlike the nearest, {RELATIVES[name]}. Try llama.cpp's own converter.")
-    nearest = (
-        by_type[model_type].classes[0] if model_type in by_type else _nearest(name, by_class if classes else by_type)
-    )
-    raise UnsupportedError(
-        f"{refusal} The nearest is {nearest}: if this model is only that one renamed, pass --architecture {nearest}."
-    )
+    # Without code of its own, transformers would load it as that model type. A name's likeness proves nothing.
+    if model_type in by_type and "auto_map" not in config and not OTHER_HEAD.search(name):
+        raise UnsupportedError(
+            f"{refusal} Its model_type is {model_type}: if only the class was renamed, pass --architecture "
+            f"{by_type[model_type].classes[0]}."
+        )
+    raise UnsupportedError(f"{refusal} Try llama.cpp's own converter.")
 
 
 def _nearest(name: str, names: dict[str, Family]) -> str:

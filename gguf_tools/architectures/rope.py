@@ -83,7 +83,8 @@ def read_rope(
     rope = Rope(parameters, config, base, width, {"rope.freq_base": base, "rope.dimension_count": width})
 
     type_key = parameters.spelling("rope_type", "type")
-    scalings = {"default": UNSCALED, **scalings}
+    # Dynamic scaling sets in only beyond max_position_embeddings, which is the file's context length.
+    scalings = {"default": UNSCALED, "dynamic": UNSCALED, **scalings}
     scaling = scalings.get(parameters.text(type_key, "default"))
     if scaling is None:
         raise parameters.unsupported(type_key, f"llama.cpp runs this architecture only with {', '.join(scalings)}")
@@ -174,6 +175,12 @@ def yarn(rope: Rope, *, has_frequency_slot: bool = False, tolerated: Collection[
     """`tolerated` keys are those that published models set and llama.cpp does not read. The user is warned of them."""
     parameters, factor, gain = rope.parameters, yarn_factor(rope), yarn_attention_factor(rope)
     parameters.expect("extrapolation_factor", 1)
+    if (disputed := parameters.number("attn_factor", 1.0)) != 1:
+        way_out = (
+            f"For transformers' maths, pass --set {parameters.path}attn_factor=null; for vLLM's, also --set "
+            f"{parameters.path}attention_factor={disputed * yarn_gain(factor):.8g}."
+        )
+        raise parameters.unsupported("attn_factor", "some runtimes apply it and others do not", way_out)
     if factor < 1:
         raise parameters.invalid("factor", "1 or more")
     wanted = _Ramp(
@@ -218,7 +225,7 @@ def _unread(key: str, value: float) -> str:
 
 YARN_KEYS = {
     *("factor", "attention_factor", "beta_fast", "beta_slow", "mscale", "mscale_all_dim", "truncate"),
-    *("extrapolation_factor", "finetuned"),
+    *("extrapolation_factor", "attn_factor", "finetuned"),
 }
 UNSCALED = Scaling(lambda _: None, {"factor"})
 LONGROPE = Scaling(_longrope, {"factor", "attention_factor", "long_factor", "short_factor"})

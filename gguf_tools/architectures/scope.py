@@ -9,7 +9,7 @@ import numpy as np
 from gguf_tools import limits
 from gguf_tools.errors import ConversionError, Problems, SourceError
 from gguf_tools.storage import Folder
-from gguf_tools.weights import Inventory, Weight, computed
+from gguf_tools.weights import Inventory, Weight, computed, stack
 
 Slots = Iterator[tuple[str, Weight]]
 
@@ -47,6 +47,9 @@ class Ledger:
         if self.problems.count >= ENOUGH_PROBLEMS or self.invented > limits.WIDTH:
             self.problems.raise_any()
         return stand_in(name, shape)
+
+    def take_each(self, prefix: str, name: str, shape: tuple[int, ...]) -> Weight:
+        return stack(self.take(f"{prefix}{index}.{name}", shape[1:]) for index in range(shape[0]))
 
     def holds_any(self, prefix: str, declared: bool) -> bool:
         """`declared` is the config's word for it, which counts only where there is no checkpoint to look at."""
@@ -93,6 +96,10 @@ class Scope:
 
     def take(self, name: str, *shape: int) -> Weight:
         return self.ledger.take(self.prefix + name, shape)
+
+    def take_each(self, name: str, *shape: int) -> Weight:
+        """A stack of the weight of this name in each numbered module."""
+        return self.ledger.take_each(self.prefix, name, shape)
 
     def drop(self, start: str, reason: str) -> None:
         """Leaves out whatever begins so and is not taken."""

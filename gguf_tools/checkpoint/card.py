@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,9 +20,14 @@ FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)\n---", re.DOTALL)
 LONGEST_FRONT_MATTER = 64 << 10
 LONGEST_TEXT = 2000
 LISTS = {"tags", "language", "languages", "datasets", "dataset", "base_model", "base_models"}
-SAMPLING = {"top_k": "top_k", "top_p": "top_p", "min_p": "min_p", "temperature": "temp"}
+SAMPLING = {
+    "top_k": "top_k",
+    "top_p": "top_p",
+    "min_p": "min_p",
+    "temperature": "temp",
+    "repetition_penalty": "penalty_repeat",
+}
 SCALARS = {gguf.GGUFValueType.INT32: np.int32, gguf.GGUFValueType.FLOAT32: np.float32}
-NOT_IN_FILE_NAMES = re.compile(r"[^\w.+-]+")
 DEVICES = re.compile(r"(?i)^(con|prn|aux|nul|com\d|lpt\d)\.")  # to Windows, whatever follows the dot
 
 
@@ -47,7 +53,8 @@ class Card:
         """By GGUF's convention. The checkpoint wrote these words, so they must not be able to form a path."""
         facts = self.facts
         name = gguf.naming_convention(facts.name, facts.basename, facts.finetune, facts.version, facts.size_label, None)
-        stem = NOT_IN_FILE_NAMES.sub("-", name).strip(".-").encode()[:150].decode(errors="ignore")
+        words = "".join(char if char in "_.+-" or unicodedata.category(char)[0] in "LMN" else " " for char in name)
+        stem = "-".join(words.split()).strip(".-").encode()[:150].decode(errors="ignore")
         stem = DEVICES.sub(r"\1-", stem) or "model"
         return os.fsdecode(f"{stem}-{file_type}.gguf".encode())  # UTF-8, whatever the locale
 

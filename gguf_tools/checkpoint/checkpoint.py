@@ -1,16 +1,13 @@
 """A checkpoint: its folder, its config and its tensors."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from gguf_tools.checkpoint.shards import read_tensors
+from gguf_tools.checkpoint.wrappers import unwrapped
 from gguf_tools.errors import ConversionError, SourceError, UnsupportedError
 from gguf_tools.storage import Folder, Settings, StoredTensor
-
-# What torch.compile, PEFT and distributed training put before every name.
-WRAPPERS = re.compile(r"(?:_orig_mod\.|base_model\.model\.|module\.|_fsdp_wrapped_module\.)+")
 
 
 @dataclass(frozen=True)
@@ -18,17 +15,16 @@ class Checkpoint:
     folder: Folder
     config: Settings
     tensors: dict[str, StoredTensor]
+    header_notes: list[Settings]
     warnings: tuple[str, ...] = ()
 
 
 def open_checkpoint(folder: Folder, config: Settings, tensors: dict[str, StoredTensor] | None = None) -> Checkpoint:
     """`tensors` are those of a source that has them outside its folder."""
-    tensors = read_tensors(folder) if tensors is None else tensors
-    if any(map(WRAPPERS.match, tensors)):
-        tensors = _unwrapped(tensors)
+    tensors, header_notes = read_tensors(folder) if tensors is None else (tensors, [])
     beside = "adapter_config.json" in folder
     warnings = ("The LoRA adapter beside the weights was not applied. Merge it first, if it is not merged.",) * beside
-    return Checkpoint(folder, config, tensors, warnings)
+    return Checkpoint(folder, config, unwrapped(tensors), header_notes, warnings)
 
 
 def read_config(folder: Folder, overrides: Mapping[str, Any]) -> Settings:
@@ -45,15 +41,6 @@ def read_config(folder: Folder, overrides: Mapping[str, Any]) -> Settings:
             section = section[step]
         section[leaf] = value
     return Settings(values, "config.json")
-
-
-def _unwrapped(tensors: dict[str, StoredTensor]) -> dict[str, StoredTensor]:
-    renamed: dict[str, StoredTensor] = {}
-    for name, tensor in tensors.items():
-        wrapper = WRAPPERS.match(name)
-        if renamed.setdefault(name[wrapper.end() :] if wrapper else name, tensor) is not tensor:
-            raise SourceError(f"{name}: is stored both with and without a wrapper's prefix. Save the model again.")
-    return renamed
 
 
 def _no_config(folder: Folder) -> ConversionError:

@@ -2,12 +2,14 @@
 
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 from gguf_tools.errors import SourceError, some_of
 from gguf_tools.storage import Blob, Folder, LocalFile
 
 TEMPLATES = "additional_chat_templates"
+ADAPTER = "adapter_config.json"
 CACHED_REPO = re.compile(r"models--(?:(.+?)--)?(.+)")
 
 
@@ -18,16 +20,24 @@ def local_folder(path: Path) -> Folder:
             raise SourceError(f"{path}: does not exist. Give the folder that holds config.json and the weights.")
         folder = _snapshot(path) if path.is_dir() else path.parent
         files = _list(folder) | {f"{TEMPLATES}/{name}": file for name, file in _list(folder / TEMPLATES).items()}
+        notes = adapter_notes(_as_utf8(found.parent.name) for found in sorted(folder.glob(f"*/{ADAPTER}")))
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", None) or error
         raise SourceError(f"{path}: cannot be read ({cause}). Check the path and its permissions.") from error
 
     place = Path(os.path.abspath(folder))
-    chosen = _as_utf8(path.name) if path.suffix == ".safetensors" and path.is_file() else None
+    chosen = _as_utf8(path.name) if ".safetensors" in path.suffixes and path.is_file() else None
     if place.parent.name == "snapshots" and (cached := CACHED_REPO.fullmatch(_as_utf8(place.parent.parent.name))):
         repo = "/".join(filter(None, cached.groups()))
-        return Folder(str(folder), cached[2], files, repo, _as_utf8(place.name), chosen)
-    return Folder(str(folder), _as_utf8(place.name), files, chosen=chosen)
+        return Folder(str(folder), cached[2], files, repo, _as_utf8(place.name), chosen, notes)
+    return Folder(str(folder), _as_utf8(place.name), files, chosen=chosen, notes=notes)
+
+
+def adapter_notes(subfolders: Iterable[str]) -> tuple[str, ...]:
+    """Some trainers export the untouched base model, with all that was learned in a subfolder."""
+    if not (names := list(subfolders)):
+        return ()
+    return (f"The adapter in {some_of(names)} was not applied. If it holds the training, merge it first.",)
 
 
 def _snapshot(path: Path) -> Path:

@@ -9,9 +9,10 @@ from typing import Any
 
 import torch
 
+from gguf_tools.checkpoint.safetensors import Shard
 from gguf_tools.checkpoint.torch_tensors import TensorBlob, dtype_name, stored_tensors
 from gguf_tools.errors import ConversionError, SourceError
-from gguf_tools.storage import Blob, Reader, StoredTensor
+from gguf_tools.storage import Blob, Reader, Settings, StoredTensor
 from gguf_tools.storage.text import check_is_content
 
 ZIP_MAGIC = b"PK\x03\x04"
@@ -20,7 +21,11 @@ WAY_OUT = "Download it again, or save the model as safetensors."
 LOCAL_HEADER = struct.Struct("<26xHH")  # ends with the lengths of the name and the extra field that follow it
 
 
-def read_pickled(blob: Blob, reader: Reader) -> list[StoredTensor]:
+def read_pickled(blob: Blob, reader: Reader) -> Shard:
+    return Shard(_tensors(blob, reader), Settings({}, blob.label))
+
+
+def _tensors(blob: Blob, reader: Reader) -> list[StoredTensor]:
     start = reader.read(blob, 0, min(blob.size, 64))
     check_is_content(start, blob.label)
     if start.startswith(ZIP_MAGIC):

@@ -3,17 +3,22 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 from gguf_tools import limits
 from gguf_tools.errors import SourceError, UnsupportedError
-from gguf_tools.storage import DTYPES, Blob, Reader, StoredTensor
+from gguf_tools.storage import DTYPES, Blob, Reader, Settings, StoredTensor
 from gguf_tools.storage.text import FETCH_AGAIN, check_is_content, decode_text, parse_object
 
 MOST_AXES = 8
 
 
-def read_header(blob: Blob, reader: Reader) -> list[StoredTensor]:
+class Shard(NamedTuple):
+    tensors: list[StoredTensor]
+    notes: Settings  # what its writer left in the header
+
+
+def read_header(blob: Blob, reader: Reader) -> Shard:
     start = reader.read(blob, 0, min(blob.size, 64))
     check_is_content(start, blob.label)
     length = int.from_bytes(start[:8], "little")
@@ -25,7 +30,7 @@ def read_header(blob: Blob, reader: Reader) -> list[StoredTensor]:
         raise _damaged(blob, f"is cut short at {blob.size:,} bytes, inside its header")
 
     header = parse_object(decode_text(reader.read(blob, 8, length), blob.label), blob.label)
-    header.pop("__metadata__", None)
+    notes = header.pop("__metadata__", None)
     tensors = [_tensor(name, entry, blob, 8 + length) for name, entry in header.items()]
 
     end = 8 + length
@@ -36,7 +41,7 @@ def read_header(blob: Blob, reader: Reader) -> list[StoredTensor]:
     if end != blob.size:
         fault = "is cut short" if end > blob.size else "is too long"
         raise _damaged(blob, f"{fault}, with {blob.size:,} bytes where its header needs {end:,}")
-    return tensors
+    return Shard(tensors, Settings(notes if isinstance(notes, dict) else {}, blob.label))
 
 
 def too_many_tensors(blobs: Iterable[Blob], reader: Reader) -> bool:

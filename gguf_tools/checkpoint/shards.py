@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import NamedTuple
 
 from gguf_tools import limits
 from gguf_tools.checkpoint.memory import need_torch
-from gguf_tools.checkpoint.safetensors import read_header, too_many_tensors
+from gguf_tools.checkpoint.safetensors import Shard, read_header, too_many_tensors
 from gguf_tools.errors import ConversionError, Problems, SourceError, UnsupportedError
-from gguf_tools.storage import Blob, Folder, LocalFile, Reader, StoredTensor
+from gguf_tools.storage import Blob, Folder, LocalFile, Reader, Settings, StoredTensor
 
 SINGLE, INDEX = "model.safetensors", "model.safetensors.index.json"
 PICKLED, PICKLED_INDEX = "pytorch_model.bin", "pytorch_model.bin.index.json"
@@ -21,20 +22,22 @@ class Format(NamedTuple):
     single: str  # the name of a file that holds all the weights
     index_file: str
     present: list[str]
-    read: Callable[[Blob, Reader], list[StoredTensor]]
+    read: Callable[[Blob, Reader], Shard]
 
 
-def read_tensors(folder: Folder) -> dict[str, StoredTensor]:
+def read_tensors(folder: Folder) -> tuple[dict[str, StoredTensor], list[Settings]]:
+    """Also returns the notes in each file's header."""
     single, index, present, read = _find_format(folder)
     homes = _read_index(folder, index)
-    shards = _choose_shards(folder, single, present, set(homes.values()))
-    if shards != sorted(set(homes.values())):
+    indexed = set(homes.values())
+    shards = _choose_shards(folder, single, present, indexed)
+    if shards != sorted(indexed):
         homes = {}
     if len(shards) > limits.SHARDS:
         raise SourceError(f"{folder.label}: has over {limits.SHARDS:,} shards, past the limit. Save it in larger ones.")
 
     tensors: dict[str, StoredTensor] = {}
-    problems = Problems()
+    notes, problems = [], Problems()
     with Reader() as reader:
         if too_many_tensors((file for file in map(folder.files.get, shards) if isinstance(file, LocalFile)), reader):
             raise _too_many(folder)
@@ -42,7 +45,9 @@ def read_tensors(folder: Folder) -> dict[str, StoredTensor]:
             try:
                 if shard not in folder:
                     raise SourceError(f"{shard}: is missing from {folder.label}. Finish the download.")
-                for tensor in read(folder.files[shard], reader):
+                content = read(folder.files[shard], reader)
+                notes.append(content.notes)
+                for tensor in content.tensors:
                     first = tensors.setdefault(tensor.name, tensor)
                     if first is not tensor:
                         tensors[tensor.name] = _choose_copy(first, tensor, homes.get(tensor.name), folder, reader)
@@ -50,7 +55,10 @@ def read_tensors(folder: Folder) -> dict[str, StoredTensor]:
                 problems.add(error)
             if len(tensors) > limits.TENSORS:
                 raise _too_many(folder)
-    problems.raise_any()
+        problems.raise_any()
+        if shards == [single] and folder.chosen != single:
+            for name in sorted(name for name in present if name != single and (name in indexed or _is_numbered(name))):
+                _check_is_same_save(tensors, single, name, partial(read, folder.files[name], reader), reader)
 
     # The model's accounting misses any other tensor, but some scales are optional.
     for name in sorted(name for name in homes.keys() - tensors.keys() if "scale" in name):
@@ -58,7 +66,26 @@ def read_tensors(folder: Folder) -> dict[str, StoredTensor]:
             SourceError(f"{name}: is in {index} but in no shard. Download again, or delete an outdated index.")
         )
     problems.raise_any()
-    return tensors
+    return tensors, notes
+
+
+def _is_numbered(name: str) -> bool:
+    return name.startswith(("model", "pytorch_model")) and bool(NUMBERED.fullmatch(name))
+
+
+def _check_is_same_save(
+    tensors: dict[str, StoredTensor], single: str, shard: str, read: Callable[[], Shard], reader: Reader
+) -> None:
+    """Saving in shards leaves an earlier single file in place, and the other way round. Nothing says which is meant."""
+    try:
+        others = sorted(read().tensors, key=lambda tensor: tensor.nbytes)
+    except SourceError:  # such as a pointer that was never fetched
+        return
+    if not all(other.name in tensors and other.equals(tensors[other.name], reader) for other in others):
+        raise SourceError(
+            f"{single}: and {shard} beside it are of different saves. Remove the outdated files, or give the path of "
+            "the file that you mean."
+        )
 
 
 def _too_many(folder: Folder) -> SourceError:
@@ -92,7 +119,7 @@ def _read_index(folder: Folder, index: str) -> dict[str, str]:
 
 
 def _choose_shards(folder: Folder, single: str, present: list[str], indexed: set[str]) -> list[str]:
-    if single in folder and single not in indexed:  # as transformers does
+    if single in folder and single not in indexed and folder.chosen not in (*indexed, INDEX):
         shards = [single]
     elif indexed and (not present or any(name in folder for name in indexed)):
         shards = sorted(indexed)

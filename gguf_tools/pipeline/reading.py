@@ -10,8 +10,7 @@ from pathlib import Path
 import gguf
 
 from gguf_tools import limits
-from gguf_tools.architectures import Family, find_family, map_model, source_shapes
-from gguf_tools.architectures.scope import stand_in
+from gguf_tools.architectures import Family, find_family, map_model, outline_model
 from gguf_tools.checkpoint import Card, memory_tensors, open_checkpoint, open_folder, read_card, read_config
 from gguf_tools.errors import OptionError, Problems, SourceError, UnsupportedError
 from gguf_tools.gguf_file import Metadata, is_gguf, read_file
@@ -20,9 +19,10 @@ from gguf_tools.model import Model
 from gguf_tools.options import InMemory, Options, PathLike
 from gguf_tools.pipeline.labels import relabel
 from gguf_tools.repair import read_gguf_model
-from gguf_tools.schemes import Declared, read_declared, recognize
+from gguf_tools.schemes import Declared, check_marks, read_declared, recognize
 from gguf_tools.storage import Blob, Folder, LocalFile, Settings, StoredTensor
 from gguf_tools.tokenizer import Tokenizer, read_tokenizer
+from gguf_tools.tokenizer.chat_templates import template_faults
 from gguf_tools.version import __version__
 from gguf_tools.weights import Inventory
 
@@ -51,7 +51,9 @@ def read_source(
         opened = _read_checkpoint(source, options, recognize, with_tokenizer)
     if options.get("vocab_only"):
         opened = replace(opened, model=replace(opened.model, slots={}, dropped={}, fallbacks=[]))
-    return replace(opened, card=relabel(opened.model, opened.card, options))
+    card = relabel(opened.model, opened.card, options)
+    opened.model.warnings += template_faults(opened.model.metadata)
+    return replace(opened, card=card)
 
 
 def _read_checkpoint(
@@ -62,16 +64,16 @@ def _read_checkpoint(
     family = find_family(config, options.get("architecture"))
     tensors: dict[str, StoredTensor] = {}
     if options.get("vocab_only"):  # the weights need not be there
-        stand_ins = {name: stand_in(name, shape) for name, shape in source_shapes(family, config).items()}
-        model = map_model(family, Inventory(dict(stand_ins)), folder, config, options)
+        model = outline_model(family, folder, config, options)
     else:
         with _with_tokenizer_problems(folder, config, family, options) if with_tokenizer else nullcontext():
-            declared = read_declared(folder, config)
             in_memory = memory_tensors(source) if isinstance(source, InMemory) else None
             checkpoint = open_checkpoint(folder, config, in_memory)
             tensors = checkpoint.tensors
+            declared = read_declared(folder, config, tensors)
+            check_marks(tensors, checkpoint.header_notes)
             model = map_model(family, recognize(tensors, declared), folder, config, options)
-        model.warnings += checkpoint.warnings
+        model.warnings += checkpoint.warnings + declared.notes
 
     model.warnings += folder.notes
     card = read_card(folder, config, model)

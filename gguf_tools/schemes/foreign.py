@@ -11,6 +11,7 @@ METHODS = {
     "mlx": ("MLX", "Run `mlx_lm.convert --dequantize` on it, and convert the result."),
     "exl2": ("EXL2", CONVERT_THE_ORIGINAL),
     "exl3": ("EXL3", CONVERT_THE_ORIGINAL),
+    **{name: (name, CONVERT_THE_ORIGINAL) for name in ("aqlm", "eetq", "hqq", "quanto", "torchao", "vptq")},
 }
 # The ends of tensor names that give a method away where the config does not.
 TELLTALES = {".absmax": "bitsandbytes", ".SCB": "bitsandbytes", ".q_weight": "exl2", ".trellis": "exl3"}

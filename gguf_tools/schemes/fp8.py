@@ -1,4 +1,4 @@
-"""FP8 E4M3 from ModelOpt, compressed-tensors, transformers and fbgemm. Every scale multiplies, whatever its name."""
+"""FP8 E4M3 from ModelOpt, compressed-tensors, transformers and others. Only the config can say that a scale divides."""
 
 from dataclasses import replace
 
@@ -18,9 +18,9 @@ def read(parts: Parts) -> Weight:
     codes, scales = parts.take("weight"), parts.take("weight_scale", "weight_scale_inv")
     if len(codes.shape) != 2 or scales.dtype not in FLOATS + EXPONENTS:
         raise parts.unsupported(f"is FP8 with codes {codes} and scales {scales}")
-    rows, columns = codes.shape
+    (rows, columns), divides = codes.shape, parts.declared.fp8_scales_divide
     if scales.size == 1:
-        return parts.weight((rows, columns), Fp8(), (StoredPlane(codes),), parts.global_scale(scales))
+        return parts.weight((rows, columns), Fp8(), (StoredPlane(codes),), parts.global_scale(scales, divides=divides))
     if parts.name.endswith("gate_up_proj") and scales.shape == (2, 1) and not parts.declared.blocks and rows % 2 == 0:
         return _halves(parts, codes, scales)
 
@@ -31,9 +31,8 @@ def read(parts: Parts) -> Weight:
     if "gate_up_proj" in scales.name and not parts.name.endswith("gate_up_proj") and rows % grid.height:
         raise parts.unsupported("shares its last block of scales with the other half of a fused gate_up_proj")
     grain = "channel" if (grid.height, grid.width) in ((1, columns), (rows, 1)) else "block"
-    return parts.weight(
-        (rows, columns), Fp8(grid.width, grain), (StoredPlane(codes), grid.plane(scales, as_scales=True))
-    )
+    plane = grid.plane(scales, as_scales=True)._replace(divides=divides)
+    return parts.weight((rows, columns), Fp8(grid.width, grain), (StoredPlane(codes), plane))
 
 
 def _halves(parts: Parts, codes: StoredTensor, scales: StoredTensor) -> Weight:

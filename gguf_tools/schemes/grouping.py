@@ -24,6 +24,7 @@ RUN_TIME_ONLY = {
     *CACHE_SCALES,
     *("q_scale", "kv_scale", "prob_scale", "output_scale", "input_scale_ub", "input_zero_point"),
     *("k_bias", "v_bias", "k_zero_point", "v_zero_point"),
+    "comfy_quant",
 }
 RUN_TIME_REASON = "calibration of activations or of the KV cache that llama.cpp has no use for; no weight depends on it"
 

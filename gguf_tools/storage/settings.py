@@ -78,6 +78,10 @@ class Settings:
         items = self.list_of(key, dict)
         return [Settings(item, self.file, f"{self.path}{key}.{index}.") for index, item in enumerate(items)]
 
+    def objects(self) -> list["Settings"]:
+        """Those of its values that are objects."""
+        return [self.section(key) for key in self if isinstance(self.values[key], dict)]
+
     def expect(self, key: str, *allowed: object) -> None:
         """Refuses any other value of a key whose meaning is fixed in llama.cpp."""
         if key in self and self.values[key] not in allowed:

@@ -1,11 +1,14 @@
-"""Chat templates. They are copied as text and never run."""
+"""Chat templates. They are copied as text, parsed to check them, and never run."""
 
 import re
+from collections.abc import Iterator
 
-from gguf_tools.gguf_file import Metadata
+from gguf_tools.gguf_file import Metadata, pack, unpack
 from gguf_tools.storage import Folder, Settings
 
 NAMED_FILE = re.compile(r"additional_chat_templates/(.+)\.jinja")
+GENERATION_TAG = re.compile(r"({%[-+]?\s*(?:end)?)generation\b")  # transformers' own, which llama.cpp knows too
+LONGEST_CHECKED = 1 << 18  # of all templates together, which then parse within a second
 
 
 def read_chat_templates(folder: Folder, settings: Settings) -> Metadata:
@@ -19,6 +22,29 @@ def read_chat_templates(folder: Folder, settings: Settings) -> Metadata:
     if named:
         metadata["tokenizer.chat_templates"] = list(named)
     return metadata | {f"tokenizer.chat_template.{name}": text for name, text in named.items()}
+
+
+def template_faults(metadata: Metadata) -> Iterator[str]:
+    texts = {key: unpack(pack(value)) for key, value in metadata.items() if key.startswith("tokenizer.chat_template")}
+    room = LONGEST_CHECKED
+    for key, text in texts.items():
+        if isinstance(text, str) and (room := room - len(text)) < 0:
+            yield f"{key} and any later templates are too long to be checked."
+            return
+        if isinstance(text, str) and (fault := _syntax_fault(text)):
+            yield f"{key} is not valid Jinja ({fault}), so chat will fail. Give another with --chat-template FILE."
+
+
+def _syntax_fault(template: str) -> str | None:
+    import jinja2
+
+    try:
+        jinja2.Environment(extensions=["jinja2.ext.loopcontrols"]).parse(GENERATION_TAG.sub(r"\1with", template))
+    except jinja2.TemplateSyntaxError as error:
+        return f"line {error.lineno}: {error.message}"
+    except (RecursionError, ValueError):
+        return "it is nested too deeply, or has an endless number"
+    return None
 
 
 def _from_files(folder: Folder) -> dict[str, str]:

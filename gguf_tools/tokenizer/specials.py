@@ -40,7 +40,10 @@ class Specials:
             ids.setdefault("bos", ids["eos"])  # or llama.cpp would take token 11
         keys = {KEYS[role]: number for role, number in ids.items()}
         keys |= self._place_stops(stops, ids.get("eos"))
-        return {f"tokenizer.ggml.{key}_token_id": number for key, number in keys.items()} | flags
+        metadata: Metadata = {f"tokenizer.ggml.{key}_token_id": number for key, number in keys.items()}
+        all_stops = [number for number in dict.fromkeys([ids.get("eos", self.size), *stops]) if number < self.size]
+        for_ollama: Metadata = {"tokenizer.ggml.eos_token_ids": all_stops} if len(all_stops) > 1 else {}
+        return metadata | for_ollama | flags
 
     def _find(self, role: str) -> int | None:
         named = self.settings.values.get(f"{role}_token")
@@ -75,6 +78,12 @@ class Specials:
                     self.vocabulary.warnings.append(
                         f"The tokenizer adds the ids {added} to every text; llama.cpp will not."
                     )
+        if adds["eos"]:
+            adds["eos"] = False
+            self.vocabulary.warnings.append(
+                "The tokenizer ends every text with EOS, as for training. The file does not: the model could not go on "
+                "from such a prompt."
+            )
         if self.vocabulary.model == "gemma4" and not adds["bos"]:
             self.vocabulary.warnings.append("llama.cpp begins every Gemma 4 text with BOS; this tokenizer does not.")
         return {f"tokenizer.ggml.add_{role}_token": value for role, value in adds.items()}

@@ -10,6 +10,7 @@ from gguf_tools import limits
 from gguf_tools.errors import SourceError, some_of
 from gguf_tools.storage import Settings
 from gguf_tools.tokenizer.merges import Merges
+from gguf_tools.tokenizer.ranks import ALPHABET
 
 APPENDED = 4096
 
@@ -45,10 +46,17 @@ class Vocabulary:
 
     def add(self, added: Iterable[AddedToken], *, replace: bool) -> None:
         """With `replace`, an added token takes an id that is in use, as fine-tunes do with reserved ones."""
+        added = list(added)
+        ordinary = self._spelling_other_bytes(added) if replace else []
+        if ordinary:
+            self.warnings.append(
+                f"The added tokens {some_of(ordinary)} share their ids with pieces of other characters, which they "
+                "would garble. They stay ordinary tokens, so ids differ from the source's in texts that have them."
+            )
         for token in added:
             number, text, special, *_ = token
             self.tokens += [None] * (number + 1 - len(self.tokens))
-            if not text or (self.tokens[number] is not None and not replace):
+            if not text or (self.tokens[number] is not None and not replace) or text in ordinary:
                 continue
             # llama.cpp prints an added token as it is spelled, so SentencePiece's spaces must be real ones.
             if not special and self.model != "gpt2" and "▁" in text:
@@ -59,6 +67,15 @@ class Vocabulary:
             self.added.setdefault(text, token)
             if self.types.get(number) != TokenType.UNKNOWN:
                 self.types[number] = TokenType.CONTROL if special else TokenType.USER_DEFINED
+
+    def _spelling_other_bytes(self, added: list[AddedToken]) -> list[str]:
+        """In byte-level BPE the token é is the byte E9. Adding the letter é gives it that id, and a second meaning."""
+        same = [token for token in added if self.tokens[token.id : token.id + 1] == [token.text]]
+        if self.model != "gpt2":
+            return [token.text for token in same if self.types.get(token.id) == TokenType.BYTE]
+        texts = [token.text for token in same if not token.text.isascii() and set(token.text).issubset(ALPHABET)]
+        unreachable = set(self.merges.out_of_reach(texts)) if texts and self.merges else ()
+        return [text for text in texts if text not in unreachable]
 
     def normal_tokens(self) -> list[str]:
         return [token for number, token in enumerate(self.tokens) if token and number not in self.types]

@@ -26,6 +26,7 @@ class Formula:
     zeros: Grid | int = 0
     columns: Grid | None = None
     global_scale: float | None = None
+    divisors: Grid | None = None
     transposed: bool = False  # the grids are the transpose of the weight
 
     def tile(self, reader: Reader, rows: range, columns: range) -> Array:
@@ -34,7 +35,7 @@ class Formula:
             values = values - (self.zeros.tile(reader, rows, columns) if isinstance(self.zeros, Grid) else self.zeros)
         for grid in filter(None, (self.scales, self.columns)):
             values = values * grid.tile(reader, rows, columns)
-        return values
+        return values / self.divisors.tile(reader, rows, columns) if self.divisors else values
 
     def weight(self, name: str, shape: Shape) -> Weight:
         weight = Decoded(self.tile, shape[::-1] if self.transposed else shape, self.scheme).weight(
@@ -78,9 +79,11 @@ class FormulaReader:
         if codes.dtype == "I8":
             zeros = roles.get("weight_zero_point")
             return Formula("INT8", Grid(codes), self._spread(scales, shape), self._spread(zeros, shape) if zeros else 0)
+        divides = self.declared.settings.values.get("weight_scale_semantics") == "inverse"
         if scales.size == 1:
-            return Formula("F8_E4M3", Grid(codes), global_scale=self._number(scales))
-        return Formula("FP8", Grid(codes), self._spread(scales, shape, E8M0 if scales.dtype == "U8" else None))
+            return Formula("F8_E4M3", Grid(codes), global_scale=self._number(scales) ** (-1 if divides else 1))
+        grid = self._spread(scales, shape, E8M0 if scales.dtype == "U8" else None)
+        return Formula("FP8", Grid(codes), divisors=grid) if divides else Formula("FP8", Grid(codes), grid)
 
     def _nibbles(self, roles: Roles, codes: StoredTensor, scales: StoredTensor, shape: Shape) -> Formula:
         packing = Packing(axis=int(codes.shape[0] == shape[0]), bits=4)

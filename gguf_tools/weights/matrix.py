@@ -32,12 +32,16 @@ class StoredPlane(NamedTuple):
     sideways: bool = False
     repeat: int = 1  # rows of the matrix that share one row of the plane
     as_scales: bool = False  # read as F32 values
+    divides: bool = False  # and then as their reciprocals
 
     def read(self, reader: Reader, start: int, stop: int) -> Array:
         first, last = start // self.repeat, (stop - 1) // self.repeat + 1
         rows = self._columns(reader, first, last) if self.sideways else self._rows(reader, first, last)
         if self.as_scales:
             rows = as_float32(rows, self.tensor.dtype)
+        if self.divides:
+            with np.errstate(all="ignore"):  # the encoding's check reports what is not finite
+                rows = np.where(np.isfinite(rows), 1 / rows, rows)
         return rows if self.repeat == 1 else rows.take(np.arange(start, stop) // self.repeat - first, axis=0)
 
     def _rows(self, reader: Reader, start: int, stop: int) -> Array:

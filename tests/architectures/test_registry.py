@@ -4,7 +4,6 @@ import pytest
 
 import gguf_tools
 from gguf_tools.architectures import all_families, find_family
-from gguf_tools.architectures.registry import RELATIVES
 from gguf_tools.errors import ConversionError, OptionError, UnsupportedError
 from gguf_tools.storage import Settings
 from tests.support.corpus import LLAMA, corpus, writable_copy
@@ -21,7 +20,6 @@ def test_no_name_has_two_meanings():
     for family in families:
         for name in family.name, *family.classes, *family.model_types:
             assert owners.setdefault(name.lower(), family.describe) is family.describe, name
-    assert not owners.keys() & {name.lower() for name in RELATIVES}
 
 
 def test_the_class_goes_before_the_model_type():
@@ -38,19 +36,30 @@ def test_a_family_is_chosen_by_any_of_its_names(chosen):
     assert find(chosen, architectures=["LlamaForCausalLM"]).name == "Qwen3-MoE"
 
 
+@pytest.mark.parametrize("name", ["FSDPQwen3ForCausalLM", "OptimizedModule", "PeftModelForCausalLM"])
+def test_a_training_wrapper_is_seen_through(name):
+    assert find(architectures=[name], model_type="qwen3").name == "Qwen3"
+
+
+def test_a_renamed_class_is_offered_the_family_of_its_model_type():
+    with pytest.raises(UnsupportedError, match=r"AcmeForCausalLM is not supported.*--architecture GraniteForCausalLM"):
+        find(architectures=["AcmeForCausalLM"], model_type="granite")
+
+
 @pytest.mark.parametrize(
-    ("config", "nearest"),
+    "config",
     [
-        ({"architectures": ["MyMixtralForCausalLM"]}, "MixtralForCausalLM"),
-        ({"architectures": ["AcmeForCausalLM"], "model_type": "granite"}, "GraniteForCausalLM"),
-        ({"architectures": ["LlamaForSequenceClassification"], "model_type": "llama"}, "LlamaForCausalLM"),
-        ({"model_type": "gptoss"}, "gpt_oss"),
+        {"architectures": ["MyMixtralForCausalLM"]},
+        {"architectures": ["Llama5ForCausalLM"], "model_type": "llama5"},
+        {"architectures": ["AcmeForCausalLM"], "model_type": "llama", "auto_map": {"AutoModel": "acme.Acme"}},
+        {"architectures": ["LlamaForSequenceClassification"], "model_type": "llama"},
+        {"model_type": "gptoss"},
     ],
 )
-def test_an_unknown_architecture_is_refused_with_the_nearest(config, nearest):
-    name = config.get("architectures", [config.get("model_type")])[0]
-    with pytest.raises(UnsupportedError, match=f"{name} is not supported.*--architecture {nearest}"):
+def test_no_family_is_offered_where_the_maths_may_differ(config):
+    with pytest.raises(UnsupportedError, match="is not supported") as refusal:
         find(**config)
+    assert "--architecture" not in str(refusal.value)
 
 
 def test_a_config_without_names_is_refused():
@@ -68,7 +77,7 @@ def test_a_misspelt_choice_is_refused_with_the_nearest():
 )
 def test_relatives_with_other_maths_are_refused_without_the_offer_to_rename(name):
     config = json.loads((corpus() / "configs" / name / "config.json").read_bytes())
-    with pytest.raises(UnsupportedError, match=f"{config['architectures'][0]} is not supported.*Unlike") as refusal:
+    with pytest.raises(UnsupportedError, match=f"{config['architectures'][0]} is not supported") as refusal:
         find(**config)
     assert "--architecture" not in str(refusal.value)
 

@@ -33,7 +33,7 @@ def test_the_config_gives_it_away(settings, mention):
 
 def test_mlx_has_a_key_of_its_own():
     with pytest.raises(UnsupportedError, match=r"MLX.*mlx_lm\.convert --dequantize"):
-        read_declared(Folder("model", "model", {}), Settings({"quantization": {"bits": 4}}, "config.json"))
+        read_declared(Folder("model", "model", {}), Settings({"quantization": {"bits": 4}}, "config.json"), {})
 
 
 @pytest.mark.parametrize(

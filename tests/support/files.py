@@ -33,8 +33,8 @@ def read_tensors(folder):
     return tensors
 
 
-def write_tensors(path, tensors):
-    header, offset = {}, 0
+def write_tensors(path, tensors, notes=None):
+    header, offset = {"__metadata__": notes} if notes else {}, 0
     for name, values in tensors.items():
         header[name] = {
             "dtype": DTYPE_NAMES[values.dtype],

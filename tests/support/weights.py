@@ -26,7 +26,9 @@ def inventory(tensors, files=None, **quantization):
         for name, values in arrays.items()
     }
     folder = Folder("model", "model", {name: MemoryBlob(name, data) for name, data in (files or {}).items()})
-    return recognize(stored, read_declared(folder, Settings({"quantization_config": quantization}, "config.json")))
+    return recognize(
+        stored, read_declared(folder, Settings({"quantization_config": quantization}, "config.json"), stored)
+    )
 
 
 def recognized(tensors, name="weight", files=None, **quantization):

@@ -92,11 +92,15 @@ class LatentAttention:
         yield from norms(scope, rank, attn_kv_a_norm="kv_a_layernorm")
 
         # llama.cpp caches only the latent vector, so it takes each head's query through the key half backwards.
-        both = self.unrotated + self.value_size
-        expansion = scope.take("kv_b_proj.weight", heads * both, rank).reshape(heads, both, rank)
-        keys, values = expansion.split(self.unrotated, self.value_size)
-        yield "attn_k_b.weight", keys.transpose()
-        yield "attn_v_b.weight", values
+        if scope.has("embed_q.weight"):  # so does MLX
+            yield "attn_k_b.weight", scope.take("embed_q.weight", heads, rank, self.unrotated)
+            yield "attn_v_b.weight", scope.take("unembed_out.weight", heads, self.value_size, rank)
+        else:
+            both = self.unrotated + self.value_size
+            expansion = scope.take("kv_b_proj.weight", heads * both, rank).reshape(heads, both, rank)
+            keys, values = expansion.split(self.unrotated, self.value_size)
+            yield "attn_k_b.weight", keys.transpose()
+            yield "attn_v_b.weight", values
         yield from linear(scope, "o_proj", "attn_output", width, heads * self.value_size)
 
     @property

@@ -167,7 +167,7 @@ def _attention(scope: Scope, width: int, heads: Heads, projections: str) -> Slot
 def _mixture(layer: Scope, width: int, experts: Experts) -> Slots:
     yield from norms(layer, width, **EXPERT_NORMS)
     yield from linear(layer, "router.proj", "ffn_gate_inp", experts.count, width)
-    yield from routed_experts(layer.scope("experts"), width, experts)
+    yield from routed_experts(layer, width, experts)
     # Parameters of the model, though llama.cpp names them as it does quantization scales.
     yield "ffn_gate_inp.scale", layer.take("router.scale", width)
     yield "ffn_down_exps.scale", layer.take("router.per_expert_scale", experts.count)

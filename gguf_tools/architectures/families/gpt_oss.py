@@ -1,6 +1,6 @@
 """gpt-oss: attention sinks, a window in every other layer, and a bias on everything."""
 
-from gguf_tools.architectures.blocks import Experts, Heads, attention, linear, norms, untied
+from gguf_tools.architectures.blocks import Experts, Heads, attention, linear, norms, routed_experts, untied
 from gguf_tools.architectures.decoder import TINY, Decoder
 from gguf_tools.architectures.family import Family
 from gguf_tools.architectures.rope import BASIC_SCALINGS, YARN_KEYS, Scaling, read_rope, rope_parameters, yarn
@@ -42,7 +42,7 @@ def gpt_oss(source: Scope, config: Settings) -> Model:
         yield from attention(layer.scope("self_attn"), width, heads, bias=True, output_bias=True)
         yield "attn_sinks.weight", layer.take("self_attn.sinks", heads.count)
         yield from linear(layer, "mlp.router", "ffn_gate_inp", experts.count, width, bias=True)
-        yield from _experts(layer.scope("mlp.experts"), width, experts)
+        yield from _experts(layer.scope("mlp"), width, experts)
 
     metadata = {
         "feed_forward_length": experts.width,
@@ -56,9 +56,14 @@ def gpt_oss(source: Scope, config: Settings) -> Model:
     return model
 
 
-def _experts(scope: Scope, width: int, experts: Experts) -> Slots:
+def _experts(moe: Scope, width: int, experts: Experts) -> Slots:
     """They are stored [expert, in, out], and the outputs of gate and up take turns."""
-    count, both = experts.count, 2 * experts.width
+    scope, count, both = moe.scope("experts"), experts.count, 2 * experts.width
+    if scope.has("down_proj.weight"):  # as MLX has them
+        yield from routed_experts(moe, width, experts)
+        for role, rows in ("gate", experts.width), ("up", experts.width), ("down", width):
+            yield f"ffn_{role}_exps.bias", scope.take(f"{role}_proj.bias", count, rows)
+        return
     weights = scope.take("gate_up_proj", count, width, both).transpose()
     biases = scope.take("gate_up_proj_bias", count, both)
     for first, role in enumerate(("gate", "up")):

@@ -49,7 +49,7 @@ def llama4(source: Scope, config: Settings) -> Model:
             yield from feed_forward(mlp, width, dense_width)
             return
         yield from linear(mlp, "router", "ffn_gate_inp", experts.count, width)
-        yield from _experts(mlp.scope("experts"), width, experts)
+        yield from _experts(mlp, width, experts)
         yield from feed_forward(mlp.scope("shared_expert"), width, experts.width, suffix="_shexp")
 
     metadata = {
@@ -81,10 +81,11 @@ def _check_attention(config: Settings, layers: int, experts: Experts) -> None:
         raise config.unsupported("use_qk_norm", why)
 
 
-def _experts(scope: Scope, width: int, experts: Experts) -> Slots:
+def _experts(moe: Scope, width: int, experts: Experts) -> Slots:
     """Fused experts are stored [expert, in, out]. Some quantizers store them one by one."""
+    scope = moe.scope("experts")
     if not scope.has("down_proj"):
-        yield from routed_experts(scope, width, experts)
+        yield from routed_experts(moe, width, experts)
         return
     gate_up = scope.take("gate_up_proj", experts.count, width, 2 * experts.width).transpose()
     gate, up = gate_up.split(experts.width, experts.width)

@@ -1,6 +1,6 @@
 """Mistral 3, a vision wrapper, and Ministral 3, whose queries grow with their position."""
 
-from gguf_tools.architectures.decoder import TINY, text_config
+from gguf_tools.architectures.decoder import BACKBONES, TINY, text_config
 from gguf_tools.architectures.families.llama import MISTRAL_DEFAULTS, LlamaLayers, mistral_decoder
 from gguf_tools.architectures.family import Family
 from gguf_tools.architectures.rope import rope_parameters
@@ -31,7 +31,8 @@ MINISTRAL3_ROPE = {
 def mistral3(source: Scope, config: Settings) -> Model:
     leave_out_tower(source, "vision", "vision_tower", "multi_modal_projector")
     has_head = source.has("lm_head.weight") or source.has("language_model.lm_head.weight")
-    text = text_config(config.with_defaults(tie_word_embeddings=not has_head))
+    has_embedding = any(source.scope(body).has("embed_tokens.weight") for body in BACKBONES)
+    text = text_config(config.with_defaults(tie_word_embeddings=not (has_head and has_embedding)))
     text.expect("model_type", "mistral", "ministral", "ministral3")
     if text.text("model_type", "mistral") == "ministral3":
         return ministral3(source, text)
@@ -44,11 +45,15 @@ def ministral3(source: Scope, config: Settings) -> Model:
     if not rope_parameters(config):
         config = Settings({**config.values, "rope_parameters": MINISTRAL3_ROPE}, config.file, config.path)
     layers = LlamaLayers.read(config, rope_keys={"llama_4_scaling_beta", "max_position_embeddings"})
+    rope = layers.rope.parameters
+    beta = rope.number("llama_4_scaling_beta", positive=False)
     temperature: Metadata = {
-        "attention.temperature_scale": layers.rope.parameters.number("llama_4_scaling_beta", positive=False),
+        "attention.temperature_scale": beta,
         "rope.scaling.original_context_length": layers.rope.original_context,  # the length of each step of it
     }
-    return layers.model("mistral3", mistral_decoder(source, config), temperature)
+    gains = {key: rope.number(key, positive=False) for key in ("mscale", "mscale_all_dim") if key in rope}
+    for_ollama: Metadata = {"rope.scaling_beta": beta, **{f"rope.scaling.{key}": gains[key] for key in gains}}
+    return layers.model("mistral3", mistral_decoder(source, config), temperature | for_ollama)
 
 
 FAMILIES = [

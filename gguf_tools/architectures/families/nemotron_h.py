@@ -135,7 +135,7 @@ class Mixture:
         if self.latent:
             yield from linear(scope, "fc1_latent_proj", "ffn_latent_down", self.latent, self.width)
             yield from linear(scope, "fc2_latent_proj", "ffn_latent_up", self.width, self.latent)
-        yield from routed_experts(scope.scope("experts"), self.latent or self.width, self.experts, UNGATED)
+        yield from routed_experts(scope, self.latent or self.width, self.experts, UNGATED)
         yield from feed_forward(scope.scope("shared_experts"), self.width, self.shared, suffix="_shexp", names=UNGATED)
 
 

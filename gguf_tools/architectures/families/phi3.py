@@ -49,7 +49,7 @@ def phi4_multimodal(source: Scope, config: Settings) -> Model:
 
 def _projection(module: Scope, slot: str, rows: int, columns: int) -> Slots:
     """Phi-4-multimodal wraps each in adapters, which are off for text."""
-    yield f"{slot}.weight", module.locate("weight", "", "base_layer").take("weight", rows, columns)
+    yield f"{slot}.weight", module.take("weight", rows, columns)
     for adapter in ADAPTERS:
         module.drop(adapter, "the LoRA adapters for images and speech, which text does not use")
 

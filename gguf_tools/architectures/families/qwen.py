@@ -46,7 +46,7 @@ def _model(architecture: str, source: Scope, config: Settings, experts: Experts 
             yield from norms(layer.scope("self_attn"), heads.size, attn_q_norm="q_norm", attn_k_norm="k_norm")
         if experts:
             yield from linear(layer, "mlp.gate", "ffn_gate_inp", experts.count, width)
-            yield from routed_experts(layer.scope("mlp.experts"), width, experts)
+            yield from routed_experts(layer.scope("mlp"), width, experts)
         else:
             yield from feed_forward(layer.scope("mlp"), width, inner)
 

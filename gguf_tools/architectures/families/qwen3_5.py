@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from gguf_tools.architectures.blocks import Experts, Heads, feed_forward, linear, norms, routed_experts
+from gguf_tools.architectures.blocks import Experts, Heads, feed_forward, is_from_mlx, linear, norms, routed_experts
 from gguf_tools.architectures.decoder import TINY, Decoder, plus_one, text_config
 from gguf_tools.architectures.delta_net import DeltaNet
 from gguf_tools.architectures.family import Family
@@ -11,6 +11,7 @@ from gguf_tools.architectures.mtp import NOT_RUN, add_mtp_layer
 from gguf_tools.architectures.rope import BASIC_SCALINGS, Rope, read_rope
 from gguf_tools.architectures.scope import Scope, Slots
 from gguf_tools.architectures.towers import leave_out_tower
+from gguf_tools.errors import SourceError
 from gguf_tools.gguf_file import Metadata
 from gguf_tools.model import Model
 from gguf_tools.storage import Settings
@@ -61,7 +62,7 @@ def _mixture(config: Settings) -> FeedForward:
 
     def slots(mlp: Scope) -> Slots:
         yield from linear(mlp, "gate", "ffn_gate_inp", experts.count, width)
-        yield from routed_experts(mlp.scope("experts"), width, experts)
+        yield from routed_experts(mlp, width, experts)
         yield "ffn_gate_inp_shexp.weight", mlp.take("shared_expert_gate.weight", 1, width).reshape(width)
         yield from feed_forward(mlp.scope("shared_expert"), width, shared, suffix="_shexp")
 
@@ -73,7 +74,7 @@ def _model(architecture: str, source: Scope, config: Settings, mlp: FeedForward)
     config.expect("hidden_act", "silu", "swish")
     config.expect("attention_bias", False)
     config.expect("attn_output_gate", True)
-    leave_out_tower(source, "vision", "visual")
+    leave_out_tower(source, "vision", "visual", "vision_tower")
     decoder, heads, delta = Decoder.read(source, config), Heads.read(config), DeltaNet.read(config)
     width, is_next = decoder.width, architecture == "qwen3next"
     mlp_slots, mlp_keys = mlp
@@ -87,10 +88,18 @@ def _model(architecture: str, source: Scope, config: Settings, mlp: FeedForward)
             "so its logits may differ a little."
         )
 
+    # MLX adds the one to the norms when it turns the convolutions, and knows by these that it has.
+    layouts = {is_from_mlx(decoder.body.scope(f"layers.{i}.linear_attn")) for i in range(len(full)) if not full[i]}
+    from_mlx = True in layouts
+    if len(layouts) > 1:
+        raise SourceError("conv1d.weight: has MLX's layout in only some layers. Export the checkpoint again.")
+    whole: Callable[[Slots], Slots] = iter if from_mlx else plus_one
+
     def block(layer: Scope, is_full: bool) -> Slots:
-        yield from plus_one(norms(layer, width, **NORMS))
+        yield from whole(norms(layer, width, **NORMS))
         if is_full:
             yield from _gated_attention(layer.scope("self_attn"), width, heads)
+            yield from whole(norms(layer.scope("self_attn"), heads.size, attn_q_norm="q_norm", attn_k_norm="k_norm"))
         else:
             yield from (delta.fused if is_next else delta.separate)(layer.scope("linear_attn"))
         yield from mlp_slots(layer.scope("mlp"))
@@ -106,9 +115,13 @@ def _model(architecture: str, source: Scope, config: Settings, mlp: FeedForward)
     metadata["full_attention_interval"] = period_of(decoder, full)
     if not is_next:
         metadata["rope.dimension_sections"] = _sections(source, rope)
-    model = decoder.model(architecture, lambda layer, i: block(layer, full[i]), metadata, ends=decoder.ends_plus_one())
+    ends = decoder.ends() if from_mlx else decoder.ends_plus_one()
+    model = decoder.model(architecture, lambda layer, i: block(layer, full[i]), metadata, ends=ends)
     mtp = source.locate("fc.weight", "mtp", "model.mtp", "model.language_model.mtp", "language_model.mtp")
-    add_mtp_layer(model, mtp, draft(mtp), config.integer("mtp_num_hidden_layers", 0, least=0) > 0)
+    if from_mlx:
+        mtp.drop("", "the MTP layer, which only drafts tokens, and whose norms MLX's tools store in either of two ways")
+    else:
+        add_mtp_layer(model, mtp, draft(mtp), config.integer("mtp_num_hidden_layers", 0, least=0) > 0)
     return model
 
 
@@ -117,7 +130,6 @@ def _gated_attention(scope: Scope, width: int, heads: Heads) -> Slots:
     for letter, rows in ("q", 2 * heads.width), ("k", heads.kv_width), ("v", heads.kv_width):
         yield from linear(scope, f"{letter}_proj", f"attn_{letter}", rows, width)
     yield from linear(scope, "o_proj", "attn_output", width, heads.width)
-    yield from plus_one(norms(scope, heads.size, attn_q_norm="q_norm", attn_k_norm="k_norm"))
 
 
 def _sections(source: Scope, rope: Rope) -> list[int]:
