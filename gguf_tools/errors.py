@@ -21,6 +21,13 @@ def some_of(names: Sequence[object], most: int = 3) -> str:
     return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
 
 
+def in_bytes(count: int) -> str:
+    for unit, scale in ("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3):
+        if count >= scale:
+            return f"{count / scale:.1f} {unit}"
+    return f"{count} B"
+
+
 class ConversionError(Exception):
     """The base of every error that this library raises on purpose. Each argument is one line of the message."""
 

@@ -7,10 +7,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from gguf_tools.ggml import TensorType
-from gguf_tools.gguf_file import Metadata
+from gguf_tools.gguf_file import Metadata, Packed, unpack
 from gguf_tools.weights import Weight
-
-LAYER_COUNTS = "block_count", "nextn_predict_layers"
 
 
 @dataclass(frozen=True)
@@ -41,11 +39,14 @@ class Model:
 
     def only_drafts(self, name: str) -> bool:
         """Whether a slot belongs to a layer for multi-token prediction. Those come last."""
-        layers, drafting = (self.metadata.get(f"{self.architecture}.{key}") for key in LAYER_COUNTS)
-        if not isinstance(layers, int | np.integer) or not isinstance(drafting, int | np.integer):
-            return False
-        layer = re.match(r"blk\.([0-9]{1,9})\.", name)
-        return layer is not None and int(layer[1]) >= int(layers) - int(drafting)
+        layer = (drafting := self.count("nextn_predict_layers")) and re.match(r"blk\.([0-9]{1,9})\.", name)
+        return bool(layer and int(layer[1]) >= self.count("block_count") - drafting)
+
+    def count(self, key: str) -> int:
+        """A whole number under the architecture's name, or 0."""
+        value = self.metadata.get(f"{self.architecture}.{key}")
+        value = unpack(value) if isinstance(value, Packed) else value
+        return int(value) if isinstance(value, int | np.integer) else 0
 
     def falling_back(self, is_needed: Callable[[Fallback], bool]) -> "Model":
         """With the needed fallbacks applied. The others stay on offer."""

@@ -2,32 +2,9 @@
 
 import subprocess
 
-import ml_dtypes
-import numpy as np
-import pytest
-
 import gguf_tools
-from tests.support.corpus import download, writable_copy
-from tests.support.files import edit_tensors
+from tests.support.corpus import SMOL, download
 from tests.support.runtimes import need
-
-SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-
-
-@pytest.fixture(scope="module")
-def nvfp4_copy(tmp_path_factory):
-    """Rounded and stored as ModelOpt does it."""
-    folder = writable_copy(download(SMOL), tmp_path_factory.mktemp("smol"))
-    with edit_tensors(folder) as tensors:
-        for name in [name for name in tensors if name.endswith("_proj.weight")]:
-            blocks = tensors[name].astype(np.float32).reshape(len(tensors[name]), -1, 16)
-            global_scale = np.abs(blocks).max() / np.float32(6 * 448)
-            scales = (np.abs(blocks).max(axis=-1) / 6 / global_scale).clip(2**-9, 448).astype(ml_dtypes.float8_e4m3fn)
-            steps = scales.astype(np.float32)[..., None] * global_scale
-            codes = (blocks / steps).clip(-6, 6).astype(ml_dtypes.float4_e2m1fn).view(np.uint8).reshape(len(blocks), -1)
-            tensors[name] = codes[:, ::2] | (codes[:, 1::2] << 4)
-            tensors |= {f"{name}_scale": scales, f"{name}_scale_2": np.array(global_scale)}
-    return folder
 
 
 def answer(model):
@@ -41,13 +18,13 @@ def test_as_downloaded(out):
     assert b"Paris" in answer(out)
 
 
-def test_in_nvfp4(nvfp4_copy, out):
-    assert gguf_tools.convert(nvfp4_copy, out, sync=False).scales == {"side tensor": 210, "trivial": 0, "folded": 0}
+def test_in_nvfp4(smol_in_nvfp4, out):
+    assert gguf_tools.convert(smol_in_nvfp4, out, sync=False).scales == {"side tensor": 210, "trivial": 0, "folded": 0}
     assert b"Paris" in answer(out)
 
 
-def test_folding_real_weights_loses_almost_nothing(nvfp4_copy, out):
-    report = gguf_tools.convert(nvfp4_copy, out, target="portable", sync=False)
+def test_folding_real_weights_loses_almost_nothing(smol_in_nvfp4, out):
+    report = gguf_tools.convert(smol_in_nvfp4, out, target="portable", sync=False)
     errors = [tensor.error for tensor in report.tensors if "ffn_down" in tensor.name and tensor.type == "Q6_K"]
     assert len(errors) == 30
     assert max(errors) <= 1e-6

@@ -1,10 +1,11 @@
 """What a family of models declares, and how one is run."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from gguf_tools.architectures.scope import Ledger, Scope, stand_in
+from gguf_tools.ggml import TensorType
 from gguf_tools.model import Model
 from gguf_tools.options import Options
 from gguf_tools.storage import Folder, Settings
@@ -19,6 +20,8 @@ class Family:
     model_types: tuple[str, ...]
     describe: Callable[[Scope, Settings], Model]
     tiny: Mapping[str, Any]  # the config of a model that is as small as llama.cpp allows and has every kind of slot
+    runtime: str | None = None  # as in a model, and like the next true of its GGUF files too
+    allowed_types: Mapping[str, tuple[TensorType, ...]] = field(default_factory=dict)
 
 
 def map_model(family: Family, inventory: Inventory, folder: Folder, config: Settings, options: Options) -> Model:

@@ -5,7 +5,7 @@ from pathlib import Path
 from gguf_tools.batch.jobs import BatchReport
 from gguf_tools.errors import OutputError
 from gguf_tools.output.destination import unwritable
-from gguf_tools.output.partial import PartialFile
+from gguf_tools.output.write import write_text
 
 START = b'{\n "format": '  # of every report
 
@@ -16,19 +16,12 @@ def check_report_path(path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         if path.exists() and not (path.is_file() and _start(path) in (START, b"")):
             raise OutputError(f"{path}: exists and is no report, so it is not replaced. Give another --report.")
-    except OSError as error:
+    except (OSError, ValueError) as error:
         raise unwritable(path, error) from error
 
 
 def save_report(report: BatchReport, path: Path) -> None:
-    text = f"{report.to_json()}\n".encode()
-    try:
-        with PartialFile(path, len(text), sync=False) as file:
-            with file.writer() as write:
-                write(0, memoryview(text))
-            file.commit()
-    except OSError as error:
-        raise unwritable(path, error) from error
+    write_text(path, f"{report.to_json()}\n")
 
 
 def _start(path: Path) -> bytes:

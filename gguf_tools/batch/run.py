@@ -136,4 +136,5 @@ class Batch:
 
 
 def _clear(planned: JobResult) -> None:
-    clear_abandoned(planned.report.outputs if planned.report else ())
+    if planned.report:
+        clear_abandoned(planned.report.outputs[0])

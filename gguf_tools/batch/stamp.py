@@ -30,6 +30,8 @@ class Stamp:
             "options": [options.get(key, default) or None for key, default in UNSEEN_OPTIONS.items()],
             "configs": [_digest(folder.read_bytes(name)) for name in local_configs],
             "inputs": _states(conversion.inputs),
+            # Copying tools set the time of modification back, but not this one.
+            "changes": [os.stat(path).st_ctime_ns for path in conversion.inputs if os.path.isfile(path)],
         }
         self.origin = _digest(json.dumps(facts, default=str).encode())
 
@@ -48,7 +50,6 @@ class Stamp:
 
 
 def _states(paths: Iterable[Path]) -> list[tuple[int, int]]:
-    """Sizes and times, which survive a move to another folder or mount."""
     return [(status.st_size, status.st_mtime_ns) for status in map(os.stat, filter(os.path.isfile, paths))]
 
 

@@ -11,7 +11,8 @@ from gguf_tools.api import convert_many
 from gguf_tools.batch import BatchReport, Job, JobResult
 from gguf_tools.cli import flags
 from gguf_tools.cli.progress import progress_display
-from gguf_tools.cli.text import counted, note, show, size, table
+from gguf_tools.cli.text import counted, note, show, table
+from gguf_tools.errors import in_bytes
 from gguf_tools.options import Options, check_options
 
 REPORT_NAME = "batch-report.json"
@@ -92,7 +93,7 @@ def _lines(outcome: BatchReport) -> Iterator[str]:
             (
                 result.status,
                 str(result.job.source),
-                size(report.size) if report else "",
+                in_bytes(report.size) if report else "",
                 f"{result.seconds:.1f} s",
                 about,
             )

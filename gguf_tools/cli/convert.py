@@ -1,5 +1,8 @@
 """gguf-convert SOURCE [OUT]"""
 
+import io
+import sys
+from contextlib import redirect_stdout
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,6 +12,7 @@ from gguf_tools.cli import flags
 from gguf_tools.cli.progress import progress_display
 from gguf_tools.cli.summary import summary_lines, tensor_lines
 from gguf_tools.cli.text import note, show
+from gguf_tools.errors import OptionError
 from gguf_tools.options import Options
 
 if TYPE_CHECKING:
@@ -21,7 +25,9 @@ SOURCE_HELP = "A checkpoint's folder, a hub id as org/model[@revision], or a GGU
 def convert(
     options: Options,
     source: Annotated[str, Argument(metavar="SOURCE", help=SOURCE_HELP)],
-    out: Annotated[str | None, Argument(metavar="[OUT]", help="A file, or a folder; by default this one.")] = None,
+    out: Annotated[
+        str | None, Argument(metavar="[OUT]", help="A file, a folder (by default this one), or - for stdout.")
+    ] = None,
     dry_run: flags.DryRun = False,
     as_json: flags.Json = False,
     threads: flags.Threads = None,
@@ -30,8 +36,11 @@ def convert(
     """Convert a checkpoint. This is the default command."""
     from gguf_tools.pipeline import prepare
 
-    conversion = prepare(source, out, options)
-    carry_out(conversion, dry_run=dry_run, as_json=as_json, threads=threads, sync=not no_sync)
+    if out == "-" and (as_json or sys.stdout.isatty()):
+        raise OptionError("OUT: is -, but stdout is a terminal or is taken by --json. Redirect it, or give a path.")
+    conversion = prepare(source, io.FileIO(1, "w", closefd=False) if out == "-" else out, options)
+    with redirect_stdout(sys.stderr if out == "-" else sys.stdout):
+        carry_out(conversion, dry_run=dry_run, as_json=as_json, threads=threads, sync=not no_sync)
 
 
 def carry_out(

@@ -10,8 +10,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 from gguf_tools.cli import flags
-from gguf_tools.cli.text import counted, show, size, table
-from gguf_tools.errors import some_of
+from gguf_tools.cli.text import counted, show, table
+from gguf_tools.errors import in_bytes, some_of
 from gguf_tools.findings import InspectedTensor, Inspection, Verdict
 from gguf_tools.options import Options, check_pattern
 
@@ -46,7 +46,7 @@ def _overview(found: Inspection) -> Iterator[str]:
         f"{found.bits_per_weight:.2f} bits per weight"
     )
     rows = [
-        (name, counted(int(of["tensors"]), "tensor"), size(int(of["size"])), f"{of['bits_per_weight']:.2f} bits")
+        (name, counted(int(of["tensors"]), "tensor"), in_bytes(int(of["size"])), f"{of['bits_per_weight']:.2f} bits")
         for name, of in found.schemes.items()
     ]
     yield from table(rows, "  ")
@@ -78,7 +78,7 @@ def _builds(found: Inspection) -> Iterator[str]:
 def _listing(tensors: Sequence[InspectedTensor]) -> Iterator[str]:
     rows = [
         (
-            *(tensor.name, "x".join(map(str, tensor.shape)), tensor.scheme, size(tensor.size)),
+            *(tensor.name, "x".join(map(str, tensor.shape)), tensor.scheme, in_bytes(tensor.size)),
             *(f"{8 * tensor.size / prod(tensor.shape):.2f}", _span(tensor.scales), tensor.fate or ""),
         )
         for tensor in tensors

@@ -8,8 +8,9 @@ import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
-from gguf_tools.errors import ConversionError, OptionError
+from gguf_tools.errors import ConversionError, OptionError, OutputError
 
 OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
@@ -21,6 +22,39 @@ class Interrupted(BaseException):
         self.number = number
 
 
+class _Forgiving(io.FileIO):
+    """A full disk or a closed pipe behind a standard stream must not end the work midway."""
+
+    failure: OSError | None = None
+
+    def write(self, data: Any, /) -> int:
+        try:
+            return super().write(data)
+        except OSError as error:
+            self.failure = error
+            return len(data)
+
+
+def _guard_standard_streams() -> _Forgiving | None:
+    """Returns what lies behind stdout, unless a program that calls the command has replaced that."""
+    # Or the output file would get a closed stream's number, and with it whatever a library prints.
+    while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(spare, True)
+    os.close(spare)
+    files = {}
+    for number, name in (1, "stdout"), (2, "stderr"):
+        if (stream := getattr(sys, name)) is getattr(sys, f"__{name}__"):
+            if stream and stream.isatty():  # which cannot fill up, and on Windows is no file
+                stream.reconfigure(errors="backslashreplace")
+                continue
+            files[name] = _Forgiving(number, "w", closefd=False)
+            text = io.TextIOWrapper(
+                io.BufferedWriter(files[name]), stream and stream.encoding, "backslashreplace", line_buffering=True
+            )
+            setattr(sys, name, text)
+    return files.get("stdout")
+
+
 @contextmanager
 def as_a_command() -> Iterator[None]:
     # Nothing here multiplies matrices, and starting BLAS's threads is a third of numpy's import.
@@ -28,9 +62,7 @@ def as_a_command() -> Iterator[None]:
     # Imports and large plans make many objects and no garbage: scanning them, then and at exit, frees nothing.
     gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)
-    for stream in sys.stdout, sys.stderr:
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
+    output = _guard_standard_streams()
     known = (getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name))
     stops = [number for number in known if signal.getsignal(number) is not signal.SIG_IGN]  # as under nohup
 
@@ -41,7 +73,13 @@ def as_a_command() -> Iterator[None]:
 
     before = {number: signal.signal(number, interrupt) for number in stops}
     try:
-        yield
+        try:
+            yield
+        finally:
+            sys.stdout.flush()
+            if output and output.failure:
+                cause = output.failure.strerror
+                raise OutputError(f"stdout: cannot be written ({cause}). Any file that was finished stays as it is.")
     except ConversionError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, OptionError) else 1)

@@ -5,7 +5,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from gguf_tools.cli.text import note, size
+from gguf_tools.cli.text import note
+from gguf_tools.errors import in_bytes
 
 SECONDS_BETWEEN_LINES = 10
 
@@ -38,6 +39,6 @@ def _plain_lines(verb: str) -> Callable[[int, int], None]:
         nonlocal due
         if time.monotonic() >= due or done == total:
             due = time.monotonic() + SECONDS_BETWEEN_LINES
-            note(f"{verb}: {size(done)} of {size(total)} ({done / max(total, 1):.0%})")
+            note(f"{verb}: {in_bytes(done)} of {in_bytes(total)} ({done / max(total, 1):.0%})")
 
     return report

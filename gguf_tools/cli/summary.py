@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from gguf_tools.cli.text import counted, size, table
-from gguf_tools.errors import some_of
+from gguf_tools.cli.text import counted, table
+from gguf_tools.errors import in_bytes, some_of
 from gguf_tools.report import Report
 
 BUILDS = {
@@ -20,7 +20,7 @@ def tensor_lines(report: Report) -> Iterator[str]:
             "x".join(map(str, tensor.shape)),
             tensor.scheme,
             tensor.type,
-            size(tensor.size),
+            in_bytes(tensor.size),
             tensor.scale or "",
         )
         for tensor in report.tensors
@@ -32,9 +32,10 @@ def tensor_lines(report: Report) -> Iterator[str]:
 def summary_lines(report: Report) -> Iterator[str]:
     verb = "Wrote" if report.written else "Would write"
     others = f" and {counted(len(report.outputs) - 1, 'more file')}" if len(report.outputs) > 1 else ""
-    yield f"{verb} {report.output}{others}: {report.architecture}, {size(report.size)}, target {report.target}"
+    first = report.output or "stdout"
+    yield f"{verb} {first}{others}: {report.architecture}, {in_bytes(report.size)}, target {report.target}"
     yield from table(
-        [(name, counted(of["tensors"], "tensor"), size(of["size"])) for name, of in report.types.items()], "  "
+        [(name, counted(of["tensors"], "tensor"), in_bytes(of["size"])) for name, of in report.types.items()], "  "
     )
 
     if any(scales := report.scales.values()):

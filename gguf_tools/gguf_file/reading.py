@@ -158,6 +158,8 @@ class _Cursor:
         shape, kind = tuple(sides[::-1]) or (1,), TYPES_BY_ID[number]
         if not prod(shape) or not kind.fits(shape[-1]):
             raise self.damaged(f"gives {name} the shape {list(shape)}, which is empty or not whole blocks of {kind}")
+        if max(shape) > limits.WIDTH:
+            raise self.damaged(f"gives {name} the shape {list(shape)}, past the limit of {limits.WIDTH:,} on a side")
         return PlacedTensor(name, shape, kind, self.blob, offset)
 
     def damaged(self, cause: str) -> SourceError:

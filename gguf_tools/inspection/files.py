@@ -9,6 +9,7 @@ from gguf_tools.errors import some_of
 from gguf_tools.findings import InspectedTensor, Inspection, Verdict
 from gguf_tools.gguf_file import Header, PlacedTensor, read_file
 from gguf_tools.inspection.builds import verdicts
+from gguf_tools.inspection.exposure import exposure_notes
 from gguf_tools.options import Options
 from gguf_tools.planning import Fate, resolve_target
 from gguf_tools.planning.builds import NEWER_TYPES
@@ -55,5 +56,6 @@ def _notes(header: Header, scales: dict[str, list[float]], builds: tuple[Verdict
         )
     if any(verdict.status in ("wrong", "refused") for verdict in builds):
         yield "To repair it for your build: gguf-convert OLD.gguf NEW.gguf --target TARGET"
+    yield from exposure_notes(header, scales)
     if newer:
         yield f"Apple GPUs cannot run {' or '.join(sorted(set(newer.values())))}: for a Mac, use --target portable."

@@ -29,7 +29,7 @@ from gguf_tools.kernels.vectors import (
     where,
 )
 
-LARGEST_CODE, LARGEST_SCALE = 6, 448
+LARGEST_CODE = 6
 SMALLEST_NORMAL_SCALE = 2.0**-6
 FIRST_REACH = 7  # the first trial puts the largest value here, and so clips it
 TRIALS = 9  # eight scales are an octave
@@ -66,12 +66,12 @@ def _e4m3_bits(scale: float32) -> Any:
 
 
 @kernel
-def choose(values: Array, weights: Array, scales: Array) -> None:
+def choose(values: Array, weights: Array, largest_scale: float32, scales: Array) -> None:
     for tile in range(values.shape[0]):
         scale = _rounded(magnitude(extreme(values, tile)) / FIRST_REACH, SMALLEST_NORMAL_SCALE, 3)
         best, least = everywhere(0), everywhere(inf)
         for _ in range(TRIALS):
-            scale = lesser(scale, LARGEST_SCALE)
+            scale = lesser(scale, largest_scale)
             inverse, error = inverse_of(scale), everywhere(0)
             for run in runs_of(values, tile):
                 size = magnitude(load(values, run))

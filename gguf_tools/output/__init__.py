@@ -4,9 +4,10 @@ from gguf_tools.output.cores import usable_cores
 from gguf_tools.output.destination import check_destination
 from gguf_tools.output.layout import Layout
 from gguf_tools.output.ordered import write_stream
+from gguf_tools.output.partial import clear_abandoned
 from gguf_tools.output.splits import SplitLimits, lay_out, split_paths
 from gguf_tools.output.workers import Watch
-from gguf_tools.output.write import clear_abandoned, write_files
+from gguf_tools.output.write import write_files
 
 __all__ = [
     "Layout",

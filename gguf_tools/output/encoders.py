@@ -6,31 +6,36 @@ import numpy as np
 
 from gguf_tools import ggml, kernels
 from gguf_tools.storage import Array
-from gguf_tools.weights.floats import INFINITY_BITS, reaches
+from gguf_tools.weights import Loss
+from gguf_tools.weights.floats import INFINITY_BITS, reaches, within_range
 
-# Returns whether every value fits the type.
-Encoder = Callable[[Array, Array], bool]
+# Returns the bits of the largest fp16 that it wrote, if it writes any.
+Encoder = Callable[[Array, Array], int]
 
 
-def _f32(values: Array, out: Array) -> bool:
+def _f32(values: Array, out: Array) -> int:
     out.view(np.float32)[:] = values
-    return not reaches(values, INFINITY_BITS["F32"])
+    return within_range(INFINITY_BITS["F32"] * reaches(values, INFINITY_BITS["F32"]), "F32")
 
 
-def _f16(values: Array, out: Array) -> bool:
-    return bool(kernels.floats.to_f16(values, out.view(np.uint16)) < INFINITY_BITS["F16"])
+def _f16(values: Array, out: Array) -> int:
+    return within_range(kernels.floats.to_f16(values, out.view(np.uint16)))
 
 
-def _bf16(values: Array, out: Array) -> bool:
-    return bool(kernels.floats.to_bf16(values, out.view(np.uint16)) < INFINITY_BITS["BF16"])
+def _bf16(values: Array, out: Array) -> int:
+    return within_range(kernels.floats.to_bf16(values, out.view(np.uint16)), "BF16")
 
 
-def _q8_0(values: Array, out: Array) -> bool:
-    return bool(kernels.q8_0.encode(*q8_0_blocks(values, out)) < INFINITY_BITS["F16"])
+def _q8_0(values: Array, out: Array) -> int:
+    return within_range(kernels.q8_0.encode(*_q8_0_blocks(values, out)))
 
 
-def q8_0_blocks(values: Array, out: Array) -> tuple[Array, Array]:
+def _q8_0_blocks(values: Array, out: Array) -> tuple[Array, Array]:
     return values.reshape(-1, ggml.Q8_0.block_values), out.reshape(-1, ggml.Q8_0.block_bytes)
 
 
 ENCODERS: dict[ggml.TensorType, Encoder] = {ggml.F32: _f32, ggml.F16: _f16, ggml.BF16: _bf16, ggml.Q8_0: _q8_0}
+ERRORS: dict[ggml.TensorType, Callable[[Array, Array], Loss]] = {
+    ggml.F16: lambda values, out: Loss.between(values, out.view(np.float16)),
+    ggml.Q8_0: lambda values, out: Loss(*kernels.q8_0.squared_error(*_q8_0_blocks(values, out))),
+}

@@ -1,4 +1,4 @@
-"""A file that is written beside its destination, and takes its place only when it is whole."""
+"""Files that are written beside their destinations, and take their places only when all are whole."""
 
 import ctypes
 import errno
@@ -7,8 +7,8 @@ import os
 import secrets
 import sys
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
@@ -21,23 +21,23 @@ if sys.platform != "win32":
 SUFFIX = ".partial"
 
 
-class PartialFile:
-    def __init__(self, destination: Path, size: int, sync: bool) -> None:
-        self.destination = destination.resolve()  # a link keeps pointing at the file
-        self.size, self.sync = size, sync
-        name = os.fsencode(self.destination.name)
-        # Short enough for any destination that has a legal name.
-        self._stem = f".{self.destination.name[:40]}.{zlib.crc32(name):08x}."
-        self.path = self._new_path()
-        self._file: io.FileIO | None = None
+class PartialFiles:
+    """A run holds a lock on the first for as long as it lives. The others are named after it, and are not kept open."""
+
+    def __init__(self, sizes: Mapping[Path, int], sync: bool) -> None:
+        self.destinations = [path.resolve() for path in sizes]  # a link keeps pointing at the file
+        self.sizes, self.sync = list(sizes.values()), sync
+        self.paths: list[Path] = []
+        self._first: io.FileIO | None = None
 
     def __enter__(self) -> Self:
         try:
-            self._clear_abandoned()
-            check_room(self.destination, self.size)
-            self._create()
-            assert self._file
-            _reserve(self._file, self.size)
+            clear_abandoned(self.destinations[0])
+            check_room(self.destinations[0], sum(self.sizes))
+            self._create_first()
+            for index, (path, size) in enumerate(zip(self.paths, self.sizes, strict=True)):
+                with io.FileIO(path, "x" if index else "r+") as file:
+                    _reserve(file, size)
         except BaseException:
             self.__exit__()
             raise
@@ -45,15 +45,16 @@ class PartialFile:
 
     def __exit__(self, *_: object) -> None:
         with suppress(OSError):
-            if self._file:
-                self._file.close()
-        with suppress(OSError):
-            self.path.unlink()
+            if self._first:
+                self._first.close()
+        for path in reversed(self.paths):
+            with suppress(OSError):
+                path.unlink()
 
     @contextmanager
-    def writer(self) -> Iterator[Write]:
+    def writer(self, index: int) -> Iterator[Write]:
         """For one thread. Each seeks in a file object of its own, so nothing needs `pwrite`, which Windows lacks."""
-        with io.FileIO(self.path, "r+") as file:
+        with io.FileIO(self.paths[index], "r+") as file:
 
             def write(offset: int, data: memoryview) -> None:
                 size = len(data)
@@ -67,50 +68,103 @@ class PartialFile:
 
             yield write
 
-    def flush(self) -> None:
-        assert self._file
+    def put(self, index: int, offset: int, data: bytes | memoryview) -> None:
+        """Writes, and if syncing waits until all of the file is on the disk."""
+        with self.writer(index) as write:
+            write(offset, memoryview(data))
         if self.sync:
-            os.fsync(self._file.fileno())
+            with io.FileIO(self.paths[index], "r+") as file:
+                os.fsync(file.fileno())
 
     def commit(self) -> None:
-        assert self._file
-        with suppress(OSError):
-            os.chmod(self.path, self.destination.stat().st_mode & 0o777)
+        """No system renames several files at once. The first is the first to go and the last to come, so old and new
+        ones never load as one model."""
+        assert self._first
+        moves = list(zip(self.paths, self.destinations, strict=True))
+        for path, destination in moves:
+            with suppress(OSError):
+                os.chmod(path, destination.stat().st_mode & 0o777)
         if sys.platform == "win32":  # which cannot rename an open file
-            self._file.close()
-        os.replace(self.path, self.destination)
-        if self.sync:
-            with suppress(OSError):  # not every system can sync a folder
-                folder = os.open(self.destination.parent, os.O_RDONLY)
-                try:
+            self._first.close()
+        with _opened_folder(self.destinations[0].parent) as folder:
+            if len(moves) == 1:
+                os.replace(*moves[0])
+            else:
+                with suppress(OSError):  # keeps two runs from each winning some of the files
+                    if folder is not None and sys.platform != "win32":
+                        fcntl.flock(folder, fcntl.LOCK_EX)
+                _replace_all(moves)
+            if self.sync and folder is not None:
+                with suppress(OSError):  # not every system can sync a folder
                     os.fsync(folder)
-                finally:
-                    os.close(folder)
 
-    def _new_path(self) -> Path:
-        return self.destination.with_name(f"{self._stem}{secrets.token_hex(4)}{SUFFIX}")
-
-    def _create(self) -> None:
+    def _create_first(self) -> None:
         while True:
-            self._file = io.FileIO(self.path, "x")
+            run = _stem(self.destinations[0]) + secrets.token_hex(4)
+            numbers = ["", *(f".{index}" for index in range(1, len(self.sizes)))]
+            self.paths = [path.with_name(run + n + SUFFIX) for path, n in zip(self.destinations, numbers, strict=True)]
+            self._first = io.FileIO(self.paths[0], "x")
             # Until it is locked, another run may take it for abandoned.
-            if _lock(self._file) is not False and self.path.exists():
+            if _lock(self._first) is not False and self.paths[0].exists():
                 return
             self.__exit__()
-            self.path = self._new_path()
 
-    def _clear_abandoned(self) -> None:
-        """A run holds a lock on its file for as long as it lives. Windows will not delete an open file at all."""
+
+def clear_abandoned(destination: Path) -> None:
+    """Frees the space that a killed run held for this file, or for the split that begins with it."""
+    with suppress(OSError):
+        destination = destination.resolve()
+        stem, runs = _stem(destination), dict[str, list[Path]]()
+        for path in destination.parent.iterdir():
+            if path.name.startswith(stem) and path.name.endswith(SUFFIX):
+                runs.setdefault(path.name.removeprefix(stem).partition(".")[0], []).append(path)
+        for run, paths in runs.items():
+            with suppress(OSError), ExitStack() as held:
+                first = destination.with_name(stem + run + SUFFIX)
+                if sys.platform == "win32":  # which will not delete the file of a living run
+                    first.unlink(missing_ok=True)
+                elif first in paths and not _lock(held.enter_context(io.FileIO(first, "r+"))):
+                    continue
+                for path in paths:
+                    path.unlink(missing_ok=True)
+
+
+def _stem(destination: Path) -> str:
+    """Short enough for any destination that has a legal name."""
+    return f".{destination.name[:40]}.{zlib.crc32(os.fsencode(destination.name)):08x}."
+
+
+def _replace_all(moves: list[tuple[Path, Path]]) -> None:
+    # Named as partial files are, so that the next run clears them if this one is killed.
+    spares = {destination: path.with_suffix(f".old{SUFFIX}") for path, destination in moves}
+    # Each undoing is noted before its step, because an interrupt may come right after that.
+    with ExitStack() as undo:
+        for destination in filter(Path.exists, spares):
+            undo.callback(_restore, spares[destination], destination)
+            os.replace(destination, spares[destination])
+        for path, destination in reversed(moves):
+            undo.callback(destination.unlink, missing_ok=True)
+            os.replace(path, destination)
+        undo.pop_all()
+    for spare in spares.values():
         with suppress(OSError):
-            for path in self.destination.parent.iterdir():
-                if path.name.startswith(self._stem) and path.name.endswith(SUFFIX):
-                    with suppress(OSError):
-                        if sys.platform == "win32":
-                            path.unlink()
-                            continue
-                        with io.FileIO(path, "r+") as file:
-                            if _lock(file):
-                                path.unlink()
+            spare.unlink()
+
+
+def _restore(spare: Path, destination: Path) -> None:
+    with suppress(FileNotFoundError):
+        os.replace(spare, destination)
+
+
+@contextmanager
+def _opened_folder(folder: Path) -> Iterator[int | None]:
+    """None where folders cannot be opened."""
+    with ExitStack() as held:
+        descriptor = None
+        with suppress(OSError):
+            descriptor = os.open(folder, os.O_RDONLY)
+            held.callback(os.close, descriptor)
+        yield descriptor
 
 
 def _lock(file: io.FileIO) -> bool | None:
@@ -125,12 +179,10 @@ def _lock(file: io.FileIO) -> bool | None:
 
 
 def _reserve(file: io.FileIO, size: int) -> None:
-    """Claims the space where that is cheap. glibc's posix_fallocate would otherwise write the whole file to do it."""
+    """Claims the space where that is cheap. glibc's posix_fallocate, and Windows' truncate, may write all of it."""
     if sys.platform == "linux":
         libc = ctypes.CDLL(None, use_errno=True)
         fallocate = getattr(libc, "fallocate64", None) or libc.fallocate
-        if fallocate(file.fileno(), 0, ctypes.c_int64(0), ctypes.c_int64(size)) == 0:
-            return
-        if (code := ctypes.get_errno()) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        failed = fallocate(file.fileno(), 0, ctypes.c_int64(0), ctypes.c_int64(size))
+        if failed and (code := ctypes.get_errno()) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise OSError(code, os.strerror(code))
-    file.truncate(size)

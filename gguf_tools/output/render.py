@@ -6,31 +6,31 @@ import numpy as np
 
 from gguf_tools import ggml, kernels
 from gguf_tools.errors import SourceError, UnsupportedError
-from gguf_tools.output.encoders import ENCODERS, q8_0_blocks
+from gguf_tools.output.encoders import ENCODERS, ERRORS
 from gguf_tools.output.layout import Chunk
 from gguf_tools.output.searches import search
 from gguf_tools.planning import Method, PlannedTensor
 from gguf_tools.storage import Array, Reader, StoredTensor
 from gguf_tools.weights import Loss, OutOfRangeError
+from gguf_tools.weights.floats import FAINT
+from gguf_tools.weights.headroom import HALVED
+from gguf_tools.weights.new_scales import NewScale
 from gguf_tools.weights.piece import CACHED_VALUES
 
 LEAST_IMPORTANCE = 1e-6  # of the greatest: a column that the text never used may still be used by another
 
 
 def render(chunk: Chunk, reader: Reader) -> tuple[Array, Loss | None]:
-    """The bytes, valid until the reader's frame ends, and what was lost if this rounds a quantized weight again."""
+    """The bytes, valid until the reader's frame ends, and what was lost, if that was measured."""
     tensor, piece = chunk.tensor, chunk.piece
     encoding = piece.matrix.encoding
     try:
         if tensor.method is Method.KEPT:
-            return encoding.repack(piece.read_codes(reader, chunk.start, chunk.stop), reader), None
+            return _keep(chunk, reader)
         out = reader.array((tensor.type.bytes_for(chunk.stop - chunk.start, piece.width),), np.uint8)
         if tensor.method is Method.CARRIED:
             return out, encoding.fold(piece.read_codes(reader, chunk.start, chunk.stop), piece.scale, out, reader)
-        if tensor.type in ENCODERS:
-            return out, _encode(chunk, reader, out)
-        loss = _search(chunk, reader, out)
-        return out, loss if encoding.is_compact else None
+        return out, _encode(chunk, reader, out) if tensor.type in ENCODERS else _search(chunk, reader, out)
     except OutOfRangeError:
         wider = "--outtype bf16" if tensor.type.name not in ("BF16", "F32") else "--outtype f32"
         raise UnsupportedError(
@@ -39,35 +39,52 @@ def render(chunk: Chunk, reader: Reader) -> tuple[Array, Loss | None]:
         ) from None
 
 
+def _keep(chunk: Chunk, reader: Reader) -> tuple[Array, Loss | None]:
+    encoding, new = chunk.piece.matrix.encoding, chunk.tensor.new_scales
+    height = chunk.tensor.weight.shape[-2] if new else 1
+    times = [new.of_matrix(index % new.count, reader).halvings for index in _matrices(chunk)] if new else []
+    band = chunk.piece.read_codes(reader, chunk.start, chunk.stop)
+    if place := encoding.e4m3:
+        numbers = band[place.plane]
+        for index, count in enumerate(times):
+            first = index * height - chunk.row % height
+            kernels.e4m3_bytes.translate(numbers[max(first, 0) : first + height].ravel(), place.period, HALVED[count])
+    return encoding.repack(band, reader)
+
+
 def _encode(chunk: Chunk, reader: Reader, out: Array) -> Loss | None:
+    """The loss is measured where a quantized weight is rounded again, and for as long as all values are faint."""
     kind, piece = chunk.tensor.type, chunk.piece
-    measured = kind == ggml.Q8_0 and piece.matrix.encoding.is_compact
-    loss, done = Loss(0, 0), 0
+    is_reported = kind == ggml.Q8_0 and piece.matrix.encoding.is_compact
+    loss: Loss | None = Loss(0, 0) if kind in ERRORS else None
+    done = 0
     for values in piece.read_values(reader, chunk.start, chunk.stop, piece.scale):
         blocks = out[done : done + kind.bytes_for(values.size)]
         done += len(blocks)
-        if not ENCODERS[kind](values.ravel(), blocks):
-            raise OutOfRangeError
-        if measured:
-            loss = loss.plus(Loss(*kernels.q8_0.squared_error(*q8_0_blocks(values, blocks))))
-    return loss if measured else None
+        largest = ENCODERS[kind](values.ravel(), blocks)
+        loss = loss.plus(ERRORS[kind](values.ravel(), blocks)) if loss and (is_reported or largest < FAINT) else None
+    return loss
 
 
 def _search(chunk: Chunk, reader: Reader, out: Array) -> Loss:
     tensor, loss, done = chunk.tensor, Loss(0, 0), 0
-    height = tensor.weight.shape[-2]
-    matrices = range(chunk.row // height, (chunk.row + chunk.stop - chunk.start - 1) // height + 1)
-    guides = {index: _guides(tensor, index, reader) for index in matrices}
+    guides = {index: _guides(tensor, index, reader) for index in _matrices(chunk)}
     for index, rows in _batches(chunk, reader):
-        scale, importance = guides[index]
+        (scale, halvings), importance = guides[index]
         if scale != 1:
             rows /= scale
         blocks = out[done : done + tensor.type.bytes_for(rows.size)]
         done += len(blocks)
         with reader.frame():
-            error, energy = search(tensor.type, rows, importance, blocks, reader)
+            error, energy = search(tensor.type, rows, importance, blocks, reader, halvings)
         loss = loss.plus(Loss(error * scale**2, energy * scale**2))
     return loss
+
+
+def _matrices(chunk: Chunk) -> range:
+    """Those of a stack of which it has rows."""
+    height = chunk.tensor.weight.shape[-2]
+    return range(chunk.row // height, (chunk.row + chunk.stop - chunk.start - 1) // height + 1)
 
 
 def _batches(chunk: Chunk, reader: Reader) -> Iterator[tuple[int, Array]]:
@@ -81,10 +98,10 @@ def _batches(chunk: Chunk, reader: Reader) -> Iterator[tuple[int, Array]]:
             values, row = values[count:], row + count
 
 
-def _guides(tensor: PlannedTensor, index: int, reader: Reader) -> tuple[float, Array | None]:
+def _guides(tensor: PlannedTensor, index: int, reader: Reader) -> tuple[NewScale, Array | None]:
     """A matrix's new global scale, and its columns' importance."""
     new = tensor.new_scales
-    scale = float(new.of_matrix(index % new.count, reader)) if new else 1.0
+    scale = new.of_matrix(index % new.count, reader) if new else NewScale(1.0, 0)
     return scale, _importance(tensor.importance.at(index), reader) if tensor.importance else None
 
 

@@ -8,6 +8,7 @@ from gguf_tools import ggml, kernels
 from gguf_tools.storage import Array, Reader
 from gguf_tools.weights import Loss, OutOfRangeError
 from gguf_tools.weights.floats import INFINITY_BITS, reaches
+from gguf_tools.weights.nvfp4 import LARGEST_SCALE
 
 TOO_LARGE = 0x4F000000  # the bits of 2³¹: no block reaches it, and the squares of anything less are finite
 
@@ -29,8 +30,10 @@ WEAVES = {
 }
 
 
-def search(kind: ggml.TensorType, rows: Array, importance: Array | None, out: Array, reader: Reader) -> Loss:
-    """Fills `out` with the rows' blocks. `importance` weighs the errors in each column."""
+def search(
+    kind: ggml.TensorType, rows: Array, importance: Array | None, out: Array, reader: Reader, halvings: int = 0
+) -> Loss:
+    """Fills `out` with the rows' blocks. `importance` weighs the errors in each column. `halvings` are NVFP4's."""
     if reaches(rows, TOO_LARGE):
         raise OutOfRangeError
     work = _Search(kind, rows, importance, out, reader)
@@ -44,7 +47,7 @@ def search(kind: ggml.TensorType, rows: Array, importance: Array | None, out: Ar
         case "Q6_K":
             work.q6_k()
         case _:
-            work.nvfp4()
+            work.nvfp4(np.float32(LARGEST_SCALE / 2**halvings))
     for weave in WEAVES[kind.name]:
         kernels.blocks.weave(work.codes.view(np.uint64), *weave, work.blocks)
     return work.loss
@@ -101,8 +104,8 @@ class _Search:
         kernels.k_quants.choose_q6_k(self.values, self.weights, self.scales, units, steps, self.blocks)
         self._round(6, -32, halves=slice(208, 210))
 
-    def nvfp4(self) -> None:
-        kernels.nvfp4_search.choose(self.values, self.weights, self.scales)
+    def nvfp4(self, largest_scale: np.float32) -> None:
+        kernels.nvfp4_search.choose(self.values, self.weights, largest_scale, self.scales)
         self.loss = Loss(*kernels.nvfp4_search.round_codes(self.sub_blocks, self.scales, self.codes, self.blocks))
 
     def _fit_affine(self, bits: int, ceiling: float) -> None:

@@ -20,7 +20,7 @@ from gguf_tools.output import (
     write_files,
     write_stream,
 )
-from gguf_tools.output.destination import check_room
+from gguf_tools.output.destination import check_room, is_input
 from gguf_tools.pipeline.fetching import Remote, download
 from gguf_tools.pipeline.reading import Source, read_source
 from gguf_tools.planning import Plan, PlannedTensor, TypePolicy, make_plan, resolve_target
@@ -58,10 +58,14 @@ class Conversion:
     def to(self, out: PathLike | Writable | None, folder_to_come: bool = False) -> "Conversion":
         """Refuses an output that must not or cannot be written. With `folder_to_come`, the caller makes its folder."""
         if out is None or isinstance(out, str | os.PathLike):
+            if out is not None and os.fspath(out) == "-":
+                raise OptionError("out: is -, which names no file. Give a path, or a stream such as sys.stdout.buffer.")
             is_folder = not out or os.path.isdir(out) or os.fspath(out).endswith(("/", os.sep))
             path = Path(out or "", self.file_name() if is_folder else "")
             paths = split_paths(path, len(self.layouts))
-            if not folder_to_come or os.path.exists(path.parent):
+            if is_folder and is_input(paths[0], self.inputs):  # a repair, in the source's folder
+                paths = split_paths(path.with_stem(f"{path.stem}-repaired"), len(self.layouts))
+            if not folder_to_come or os.path.exists(path.parent) or "\0" in str(path):
                 for part in paths:
                     check_destination(part, self.inputs)
             return replace(self, paths=paths)
@@ -74,7 +78,7 @@ class Conversion:
     def fetch(self, watch: Watch) -> None:
         """Downloads what `write` otherwise would, unless the output then could not fit."""
         if self.paths:
-            clear_abandoned(self.paths)
+            clear_abandoned(self.paths[0])
             check_room(self.paths[0], self.size)
         download(self.downloads, watch)
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
@@ -10,7 +11,8 @@ from pathlib import Path
 import gguf
 
 from gguf_tools import limits
-from gguf_tools.architectures import Family, find_family, map_model, outline_model
+from gguf_tools.architectures import Family, all_families, find_family, map_model, outline_model
+from gguf_tools.architectures.mtp import NOT_WANTED
 from gguf_tools.checkpoint import Card, memory_tensors, open_checkpoint, open_folder, read_card, read_config
 from gguf_tools.errors import OptionError, Problems, SourceError, UnsupportedError
 from gguf_tools.gguf_file import Metadata, is_gguf, read_file
@@ -19,6 +21,7 @@ from gguf_tools.model import Model
 from gguf_tools.options import InMemory, Options, PathLike
 from gguf_tools.pipeline.labels import relabel
 from gguf_tools.repair import read_gguf_model
+from gguf_tools.repair.layouts import without_mtp
 from gguf_tools.schemes import Declared, check_marks, read_declared, recognize
 from gguf_tools.storage import Blob, Folder, LocalFile, Settings, StoredTensor
 from gguf_tools.tokenizer import Tokenizer, read_tokenizer
@@ -29,6 +32,7 @@ from gguf_tools.weights import Inventory
 Recognize = Callable[[Mapping[str, StoredTensor], Declared], Inventory]
 
 CHECKPOINT_OPTIONS = ("set", "drop", "tokenizer", "pre_tokenizer", "architecture")
+TYPE_IN_NAME = re.compile(r"(?i)(?<=.)([-._]([IT]?Q\d(_[0-9A-Z]{1,3})*|B?F16|F32|NVFP4|F8_E4M3|MXFP4(_MOE)?))+$")
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,10 @@ def read_source(
         opened = _read_checkpoint(source, options, recognize, with_tokenizer)
     if options.get("vocab_only"):
         opened = replace(opened, model=replace(opened.model, slots={}, dropped={}, fallbacks=[]))
+    if not options.get("mtp", True) and NOT_WANTED not in opened.model.dropped:
+        opened.model.warnings.append("--no-mtp changes nothing: no layer for multi-token prediction would be written.")
+    if options.get("stream") and all(isinstance(shard, LocalFile) for shard in opened.shards) and opened.shards:
+        opened.model.warnings.append("--stream changes nothing: the source is on this machine.")
     card = relabel(opened.model, opened.card, options)
     opened.model.warnings += template_faults(opened.model.metadata)
     return replace(opened, card=card)
@@ -125,7 +133,13 @@ def _read_gguf(path: Path, options: Options) -> Source:
             raise OptionError(f"{flag}: is for a checkpoint, but {path} is a GGUF file. Leave it out.")
     header = read_file(path)
     model = read_gguf_model(header)
-    name = part[1] if (part := PART.fullmatch(path.name)) else path.stem
+    if family := next((each for each in all_families() if each.architecture == model.architecture), None):
+        model.runtime, model.allowed_types = family.runtime, dict(family.allowed_types)
+    if not options.get("mtp", True):
+        others = [fallback for fallback in model.fallbacks if not fallback.feature.endswith("-mtp")]
+        model.fallbacks = list(without_mtp(header, model.slots, NOT_WANTED))
+        model = replace(model.falling_back(lambda _: True), fallbacks=others)
+    name = TYPE_IN_NAME.sub("", part[1] if (part := PART.fullmatch(path.name)) else path.stem)
     folder = Folder(str(path), name, {})
     if "gguf_tools.version" not in header.metadata:
         model.metadata["gguf_tools.repaired"] = True  # its keys and layout are another converter's

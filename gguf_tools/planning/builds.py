@@ -6,7 +6,7 @@ not listed there is never given one.
 
 import tomllib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import cache
 from pathlib import Path
@@ -50,6 +50,8 @@ class Build:
     features: frozenset[str]  # the newer types that it loads, and its other abilities
     effects: Mapping[str, Mapping[str, Effect]]  # by architecture and slot
     refused_types: frozenset[str] = frozenset()  # only a fork refuses any but the newer ones
+    wide_sums: frozenset[str] = frozenset()  # the types whose products it never sums in fp16, on any back end
+    scales_adapters: bool = True  # it may multiply a run-time LoRA by the side tensor too
 
     def loads(self, kind: ggml.TensorType) -> bool:
         return kind.name in self.features if kind.name in NEWER_TYPES else kind.name not in self.refused_types
@@ -86,4 +88,5 @@ def known_builds() -> tuple[Build, ...]:
             for architecture, rows in table.items()
         }
 
-    return tuple(Build(name, frozenset(has), column(index)) for index, (name, has) in enumerate(features.items()))
+    *older, latest = (Build(name, frozenset(has), column(index)) for index, (name, has) in enumerate(features.items()))
+    return (*older, replace(latest, wide_sums=frozenset({ggml.NVFP4.name}), scales_adapters=False))

@@ -12,9 +12,12 @@ from gguf_tools.planning.tensor import Fate, Method, PlannedTensor, slot_of
 from gguf_tools.planning.types import TypePolicy, fitting, float_type, like_nvfp4, must_be_f32
 from gguf_tools.weights import Encoding, Weight
 from gguf_tools.weights.floats import Fp8, Plain
-from gguf_tools.weights.peaks import NewScales
+from gguf_tools.weights.ggml_blocks import Blocks
+from gguf_tools.weights.new_scales import FittedScales, ShiftedScales
+from gguf_tools.weights.nvfp4 import LARGEST_SCALE, NEGLIGIBLE_SCALE
 
 FOUR_BIT_TYPES = 5  # the most bits a weight that they take, with their scales
+FAINTEST_PEAK = 2.0**-9  # below it, Q8_0's scales lose more than its codes do
 
 
 @dataclass(frozen=True)
@@ -44,13 +47,12 @@ class Chooser:
             cut or _why_overruled(encodings[0], kind, flag, weight) or self._why_not_keep(name, weight, encodings[0])
         )
         if not reason:
-            assert encodings[0].native_type
-            return PlannedTensor(name, weight, encodings[0].native_type, Method.KEPT, _fate(weight, Fate.SIDE_TENSOR))
+            return self._kept(name, weight, encodings[0])
 
         carrier = None if cut else encodings[0].folded_type
         if not flag and all(encoding.is_compact for encoding in encodings):
             kind = carrier if carrier and carrier.fits(weight.shape[-1]) else ggml.Q8_0
-        if carrier and carrier == fitting(kind, weight):
+        if carrier and carrier == fitting(kind, weight) and not self._is_faint(name, weight):
             return PlannedTensor(name, weight, carrier, Method.CARRIED, _fate(weight, Fate.FOLDED), reason)
         return self._encoded(name, weight, kind, reason)
 
@@ -73,15 +75,37 @@ class Chooser:
             return ggml.Q8_0, "--fp8-as-q8"
         if policy.outtype in MIXES:
             return self._mix[name], "--outtype"
-        return float_type(weight) if policy.outtype == "auto" else ggml.TYPES[policy.outtype.upper()], None
+        if policy.outtype == "auto":
+            return float_type(weight), None
+        # A quantizer's own codes stay. ggml's ordinary types are what --outtype chooses among.
+        is_ordinary = isinstance(weight.encodings[0], Blocks) and weight.encodings[0].name not in ("NVFP4", "MXFP4")
+        return ggml.TYPES[policy.outtype.upper()], f"--outtype {policy.outtype}" if is_ordinary else None
+
+    def _kept(self, name: str, weight: Weight, encoding: Encoding) -> PlannedTensor:
+        kind, fate = encoding.native_type, _fate(weight, Fate.SIDE_TENSOR)
+        assert kind
+        is_exposed = fate is Fate.SIDE_TENSOR and encoding.e4m3 and self.target.needs_headroom(kind)
+        return PlannedTensor(name, weight, kind, Method.KEPT, fate, "", ShiftedScales(weight) if is_exposed else None)
 
     def _encoded(self, name: str, weight: Weight, kind: ggml.TensorType, reason: str) -> PlannedTensor:
-        if kind != ggml.NVFP4:
-            return _rewritten(name, weight, fitting(kind, weight), reason)
-        # Its values are far from NVFP4's range, so without a side tensor it cannot be NVFP4.
-        if obstacle := self._why_not_store(weight, kind) or self.why_not_scale(name, kind):
-            return replace(_rewritten(name, weight, like_nvfp4(weight), ""), reason=obstacle)
-        return PlannedTensor(name, weight, kind, Method.RESCALED, Fate.SIDE_TENSOR, reason, NewScales(weight))
+        if kind == ggml.NVFP4:
+            # Its values are far from NVFP4's range, so without a side tensor it cannot be NVFP4.
+            if obstacle := self._why_not_store(weight, kind) or self.why_not_scale(name, kind):
+                return replace(self._encoded(name, weight, like_nvfp4(weight), ""), reason=obstacle)
+            scales = FittedScales(weight, self.target.needs_headroom(kind))
+            return PlannedTensor(name, weight, kind, Method.RESCALED, Fate.SIDE_TENSOR, reason, scales)
+        kind = fitting(kind, weight)
+        if kind not in (ggml.F32, ggml.BF16) and self._is_faint(name, weight):
+            return _rewritten(name, weight, ggml.BF16, f"{reason}, and its values are too small for {kind}")
+        return _rewritten(name, weight, kind, reason)
+
+    def _is_faint(self, name: str, weight: Weight) -> bool:
+        """Whether a global scale shows that fp16 cannot hold a matrix's steps. Writing finds any other case."""
+        return not self.policy.override(name) and any(
+            (place := piece.matrix.encoding.e4m3)
+            and NEGLIGIBLE_SCALE < abs(piece.scale) < FAINTEST_PEAK / (place.largest_code * LARGEST_SCALE)
+            for piece in weight.pieces
+        )
 
     def _why_not_store(self, weight: Weight, kind: ggml.TensorType) -> str | None:
         misfit = None if kind.fits(weight.pieces[0].width) else f"its width is not a multiple of {kind.block_values}"

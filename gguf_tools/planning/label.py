@@ -6,6 +6,8 @@ from collections.abc import Sequence
 import gguf
 
 from gguf_tools import ggml
+from gguf_tools.gguf_file import pack, unpack
+from gguf_tools.model import Model
 from gguf_tools.planning.mixes import MIXES
 from gguf_tools.planning.tensor import Method, PlannedTensor
 
@@ -14,8 +16,10 @@ FILE_TYPES |= {"F8_E4M3": 42, "MXFP4": FILE_TYPES["MXFP4_MOE"]}
 FILE_TYPES |= {name: FILE_TYPES[f"{name}_S"] for name in ("Q3_K", "Q4_K", "Q5_K")}
 
 
-def file_type(tensors: Sequence[PlannedTensor], outtype: str) -> str:
+def file_type(tensors: Sequence[PlannedTensor], outtype: str, model: Model) -> str:
     """A type that not every runtime has; or else the type, or the mix, that most values are in."""
+    stated = unpack(pack(model.metadata.get("general.file_type", "")))
+    mix = next((name for name, number in FILE_TYPES.items() if type(stated) is int and number == stated), "")
     is_mix = outtype in MIXES and outtype != "nvfp4"
     values: Counter[str] = Counter()
     for tensor in tensors:
@@ -23,4 +27,10 @@ def file_type(tensors: Sequence[PlannedTensor], outtype: str) -> str:
         values[tensor.type.name if is_stored_block or not is_mix else outtype.upper()] += tensor.weight.size
     kinds = {tensor.type for tensor in tensors}
     notable = [kind.name for kind in (ggml.NVFP4, ggml.F8_E4M3) if kind in kinds]
-    return notable[0] if notable else max(values, key=values.__getitem__, default=ggml.F32.name)
+    if notable:
+        return notable[0]
+    # A mix's tensors do not tell its name, so a GGUF source keeps that while most of its values keep their type.
+    kept = sum(tensor.weight.size for tensor in tensors if tensor.method is Method.KEPT)
+    if mix.startswith(("Q", "IQ", "TQ", "MXFP4")) and 2 * kept > values.total():
+        return mix
+    return max(values, key=values.__getitem__, default=ggml.F32.name)

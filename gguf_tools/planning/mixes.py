@@ -3,10 +3,7 @@
 import re
 from collections.abc import Iterator
 
-import numpy as np
-
 from gguf_tools import ggml
-from gguf_tools.gguf_file import Packed, unpack
 from gguf_tools.model import Model
 from gguf_tools.planning.tensor import slot_of
 from gguf_tools.planning.types import float_type, must_be_f32
@@ -34,7 +31,7 @@ def mix_types(model: Model, outtype: str, has_imatrix: bool) -> dict[str, ggml.T
 
 def _exceptions(model: Model, names: list[str], outtype: str, has_imatrix: bool) -> Iterator[tuple[str, str]]:
     """A later one overrules an earlier."""
-    layers, experts = _count(model, "block_count"), _count(model, "expert_count")
+    layers, experts = model.count("block_count"), model.count("expert_count")
     is_medium = outtype in ("q4_k_m", "q5_k_m")
 
     heads = ("output.weight",) if "output.weight" in names else EMBEDDINGS
@@ -67,17 +64,11 @@ def _is_sensitive(index: int, count: int) -> bool:
 
 def _is_70b(model: Model) -> bool:
     """Its values are an eighth the size of its queries, so more bits for them cost little."""
-    shares_heads = _count(model, "attention.head_count_kv") not in (0, _count(model, "attention.head_count"))
+    shares_heads = model.count("attention.head_count_kv") not in (0, model.count("attention.head_count"))
     is_of_the_kind = model.architecture == "qwen2" or (model.architecture == "llama" and shares_heads)
-    return is_of_the_kind and _count(model, "block_count") == 80
+    return is_of_the_kind and model.count("block_count") == 80
 
 
 def _place(name: str) -> tuple[int, str]:
     layer = LAYER.match(name)
     return int(layer[1]) if layer else -1, name
-
-
-def _count(model: Model, key: str) -> int:
-    value = model.metadata.get(f"{model.architecture}.{key}")
-    value = unpack(value) if isinstance(value, Packed) else value
-    return int(value) if isinstance(value, int | np.integer) else 0

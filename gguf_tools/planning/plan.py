@@ -3,17 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from gguf_tools import ggml
 from gguf_tools.gguf_file import Metadata
 from gguf_tools.model import Model
-from gguf_tools.planning.builds import CACHE_SCALES, NEWER_TYPES, WEIGHT_ONLY_MARKER, Build, known_builds
+from gguf_tools.planning.builds import CACHE_SCALES, NEWER_TYPES, Build, known_builds
 from gguf_tools.planning.choice import Chooser
+from gguf_tools.planning.history import history_keys
 from gguf_tools.planning.label import FILE_TYPES, file_type
 from gguf_tools.planning.requests import check_overrides, imatrix_keys, unmet_requests, with_importance
 from gguf_tools.planning.side_tensors import side_tensors
 from gguf_tools.planning.targets import DEFAULT_TARGET, Target, resolve_target
 from gguf_tools.planning.tensor import Fate, Method, PlannedTensor
 from gguf_tools.planning.types import TypePolicy
+from gguf_tools.planning.weight_only import with_weight_only_marker
 
 NOTABLE_GROWTH = 1.1
 
@@ -42,10 +43,11 @@ def make_plan(model: Model, target: Target, policy: TypePolicy) -> Plan:
     replaced = {side.name for beside in sides.values() for side in beside}
     tensors = tuple(each for tensor in chosen if tensor.name not in replaced for each in (tensor, *sides[tensor.name]))
 
-    label = file_type(chosen, policy.outtype)
-    metadata = _metadata(model, chosen, label) | imatrix_keys(chosen, policy) | _weight_only_marker(chosen, target)
+    label = file_type(chosen, policy.outtype, model)
+    metadata = _metadata(model, chosen, label) | imatrix_keys(chosen, policy)
+    metadata = with_weight_only_marker(metadata, chosen, target)
     notices = (*(() if model.runtime else _growth(chosen, chooser)), *unmet_requests(chosen, policy))
-    warnings = (*model.warnings, *_apple(chosen))
+    warnings = (*model.warnings, *_apple(chosen), *_adapters(chosen, target))
     oldest = model.runtime or _oldest_build(tensors, chooser)
     return Plan(model.architecture, target.name, label, metadata, tensors, dropped, notices, warnings, oldest)
 
@@ -59,20 +61,8 @@ def _metadata(model: Model, tensors: Sequence[PlannedTensor], label: str) -> Met
         **model.metadata,
         **({"general.file_type": FILE_TYPES[label]} if label in FILE_TYPES else {}),
         "general.quantization_version": 2,
+        **(history_keys(model.metadata, tensors) if model.from_gguf else {}),
     }
-
-
-def _weight_only_marker(tensors: Sequence[PlannedTensor], target: Target) -> Metadata:
-    """Keeps Blackwell GPUs from rounding to 4 bits the activations of weights that were not calibrated for it."""
-    names = [
-        tensor.name
-        for tensor in tensors
-        if tensor.type == ggml.NVFP4
-        and (tensor.method is Method.RESCALED or all(piece.matrix.weight_only for piece in tensor.weight.pieces))
-    ]
-    if not names or not target.has(WEIGHT_ONLY_MARKER):
-        return {}
-    return {"general.tensor_extra.name": names, "general.tensor_extra.prec_a4": [False] * len(names)}
 
 
 def _growth(tensors: Sequence[PlannedTensor], chooser: Chooser) -> list[str]:
@@ -97,6 +87,12 @@ def _growth(tensors: Sequence[PlannedTensor], chooser: Chooser) -> list[str]:
 def _apple(tensors: Sequence[PlannedTensor]) -> list[str]:
     newer = sorted(NEWER_TYPES.intersection(tensor.type.name for tensor in tensors))
     return [f"Apple GPUs cannot run {' or '.join(newer)}: for a Mac, use --target portable."] if newer else []
+
+
+def _adapters(tensors: Sequence[PlannedTensor], target: Target) -> list[str]:
+    if any(build.scales_adapters for build in target.builds) and any(t.fate is Fate.SIDE_TENSOR for t in tensors):
+        return ["A LoRA at run time needs --target portable or latest: older builds multiply it by the side tensors."]
+    return []
 
 
 def _oldest_build(tensors: Sequence[PlannedTensor], chooser: Chooser) -> str:

@@ -12,8 +12,10 @@ from gguf_tools.planning.imatrix import MAKE_IT
 from gguf_tools.planning.mixes import EMBEDDINGS, MIXES
 from gguf_tools.planning.tensor import Method, PlannedTensor
 from gguf_tools.planning.types import SEARCHED, TypePolicy, must_be_f32
+from gguf_tools.weights.floats import Fp8, Plain
 
 USUALLY_UNMEASURED = (*EMBEDDINGS, "output.weight")
+MIXED_IN = ("Q5_0", "Q5_1", "Q5_K", "Q6_K", "Q8_0")  # for some slots and widths
 
 
 def check_overrides(model: Model, policy: TypePolicy) -> None:
@@ -59,13 +61,22 @@ def unmet_requests(tensors: Sequence[PlannedTensor], policy: TypePolicy) -> Iter
 
     if policy.outtype == "nvfp4" and all(tensor.type != ggml.NVFP4 for tensor in tensors):
         yield "No tensor becomes NVFP4. The summary says why; a newer --target may help."
-    if policy.outtype in MIXES:
-        kept = {t.type.name for t in free if t.method is Method.KEPT and t.type.block_values > 1}
-        if spared := sorted(kept - {MIXES[policy.outtype], "Q6_K", "Q8_0"}):
+    if policy.outtype != "auto" and not policy.dequantize:
+        asked = {MIXES[policy.outtype], *MIXED_IN} if policy.outtype in MIXES else {policy.outtype.upper()}
+        quantized = (t for t in free if not policy.override(t.name) and not isinstance(t.weight.encodings[0], Plain))
+        if spared := sorted({t.type.name for t in quantized if t.method in (Method.KEPT, Method.CARRIED)} - asked):
             yield (
-                f"Weights that already have 4 bits keep their codes, as {' and '.join(spared)}. "
-                f"--dequantize would round them again, to {policy.outtype.upper()}."
+                f"Weights that are already quantized keep their codes, as {' and '.join(spared)}. "
+                f"--dequantize would send them to {policy.outtype.upper()}."
             )
+
+    encodings = {encoding for tensor in tensors for encoding in tensor.weight.encodings}
+    if policy.fp8_as_q8 and not any(isinstance(encoding, Fp8) for encoding in encodings):
+        yield "--fp8-as-q8 changes nothing: no weight is FP8."
+    if policy.dequantize and all(isinstance(encoding, Plain) for encoding in encodings):
+        yield "--dequantize changes nothing: no weight is quantized."
+    if not tensors and policy.outtype != "auto":
+        yield "--outtype changes nothing: the file has no tensors."
 
 
 def _is_searched(tensor: PlannedTensor) -> bool:

@@ -30,6 +30,9 @@ class Target:
     def has(self, feature: str) -> bool:
         return all(feature in build.features for build in self.builds)
 
+    def needs_headroom(self, kind: ggml.TensorType) -> bool:
+        return any(kind.name not in build.wide_sums for build in self.builds)
+
     def why_not_load(self, kind: ggml.TensorType) -> str | None:
         return None if all(build.loads(kind) for build in self.builds) else f"the target {self.name} has no {kind}"
 

@@ -7,7 +7,7 @@ from gguf_tools.ggml import TensorType
 from gguf_tools.gguf_file import Entry
 from gguf_tools.storage import StoredTensor
 from gguf_tools.weights import Weight
-from gguf_tools.weights.peaks import NewScales
+from gguf_tools.weights.new_scales import NewScales
 
 
 class Method(StrEnum):
@@ -48,7 +48,7 @@ class PlannedTensor:
 
     def __post_init__(self) -> None:
         assert self.fate in FATES[self.method], self.name
-        assert (self.method is Method.RESCALED) == (self.new_scales is not None), self.name
+        assert self.fate is Fate.SIDE_TENSOR if self.new_scales else self.method is not Method.RESCALED, self.name
 
     @property
     def entry(self) -> Entry:

@@ -15,7 +15,7 @@ WITH_MTP = ("qwen35", "qwen35moe", "qwen3next", "deepseek2", "glm4moe", "nemotro
 def older_layouts(header: Header, slots: dict[str, Weight]) -> Iterator[Fallback]:
     architecture = header.architecture
     if architecture in WITH_MTP:
-        yield from _without_mtp(header, slots)
+        yield from without_mtp(header, slots)
     if architecture == "gemma4":
         yield from fused_gemma4_experts(slots)
     if architecture.startswith("qwen35"):
@@ -25,7 +25,7 @@ def older_layouts(header: Header, slots: dict[str, Weight]) -> Iterator[Fallback
         yield Fallback("nemotron_h-one-epsilon", frozenset(), metadata={rms: header.metadata[plain]})
 
 
-def _without_mtp(header: Header, slots: dict[str, Weight]) -> Iterator[Fallback]:
+def without_mtp(header: Header, slots: dict[str, Weight], why: str = MTP_NOT_LOADED) -> Iterator[Fallback]:
     architecture = header.architecture
     blocks_key, drafts_key = f"{architecture}.block_count", f"{architecture}.nextn_predict_layers"
     blocks, drafts = header.get(blocks_key), header.get(drafts_key)
@@ -37,7 +37,7 @@ def _without_mtp(header: Header, slots: dict[str, Weight]) -> Iterator[Fallback]
     for key in (f"{architecture}.{name}" for name in ("attention.head_count_kv", "feed_forward_length")):
         if isinstance(per_layer := header.get(key), np.ndarray):
             shortened[key] = per_layer[: blocks - drafts]
-    feature, dropped = (f"{architecture}-mtp", {MTP_NOT_LOADED: names}) if names else ("absent-mtp", {})
+    feature, dropped = (f"{architecture}-mtp", {why: names}) if names else ("absent-mtp", {})
     yield Fallback(feature, frozenset([*names, drafts_key]), {}, shortened, dropped)
 
 

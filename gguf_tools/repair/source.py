@@ -11,7 +11,7 @@ from gguf_tools.model import Model
 from gguf_tools.repair.layouts import older_layouts
 from gguf_tools.storage import Reader
 from gguf_tools.storage.tensor import as_float32
-from gguf_tools.weights import Encoding, Matrix, Piece, StoredPlane, Weight
+from gguf_tools.weights import Encoding, Matrix, Piece, StoredPlane, Weight, constant
 from gguf_tools.weights.floats import Fp8, Plain
 from gguf_tools.weights.ggml_blocks import Blocks, Nvfp4Blocks
 
@@ -30,13 +30,16 @@ ENCODINGS: dict[ggml.TensorType, Encoding] = {
 def read_gguf_model(header: Header) -> Model:
     architecture = header.architecture
     sides: dict[str, dict[str, list[float]]] = {}
-    tensors = []
+    tensors, ones = [], {}
     with Reader() as reader:
         for name, tensor in header.tensors.items():
             stem, _, suffix = name.rpartition(".")
             weight = header.tensors.get(f"{stem}.weight") if suffix in SIDES else None
-            if weight and _is_beside(tensor, weight) and not name.endswith(OWN_SCALES.get(architecture, ())):
+            is_own = name.endswith(OWN_SCALES.get(architecture, ()))
+            if weight and _is_beside(tensor, weight) and (not is_own or _encoding(weight).e4m3):
                 sides.setdefault(weight.name, {})[SIDES[suffix]] = _read_scales(tensor, _matrices(weight), reader)
+                if is_own:  # the model's parameter was multiplied by the global scale, and the product is that now
+                    ones[name] = constant(name, np.ones(tensor.shape))
             elif suffix in SIDES and not weight and (stem == "output" or stem.endswith(".weight")):
                 raise UnsupportedError(
                     f"{name}: is a scale that no llama.cpp loads, so its meaning is unknown. Convert the checkpoint."
@@ -44,12 +47,16 @@ def read_gguf_model(header: Header) -> Model:
             else:
                 tensors.append(tensor)
 
-    slots = {tensor.name: _weight(tensor, sides.get(tensor.name, {})) for tensor in tensors}
+    slots = {tensor.name: read_weight(tensor, sides.get(tensor.name, {})) for tensor in tensors} | ones
     # The output has the usual alignment.
     metadata: Metadata = {key: value for key, value in header.metadata.items() if key != "general.alignment"}
     embedding = slots.get("token_embd.weight")
     size, fallbacks = embedding.shape[0] if embedding else 0, list(older_layouts(header, slots))
     return Model(architecture, metadata, slots, size, from_gguf=True, fallbacks=fallbacks)
+
+
+def _encoding(tensor: PlacedTensor) -> Encoding:
+    return ENCODINGS.get(tensor.type) or Blocks(tensor.type)
 
 
 def _matrices(tensor: PlacedTensor) -> int:
@@ -73,16 +80,20 @@ def _read_scales(side: PlacedTensor, count: int, reader: Reader) -> list[float]:
     return [float(scale) for scale in np.broadcast_to(np.where(np.isfinite(scales), scales, 0), count)]
 
 
-def _weight(tensor: PlacedTensor, sides: dict[str, list[float]]) -> Weight:
-    stored, encoding = tensor.stored, ENCODINGS.get(tensor.type) or Blocks(tensor.type)
+def read_weight(tensor: PlacedTensor, sides: dict[str, list[float]]) -> Weight:
+    stored, encoding = tensor.stored, _encoding(tensor)
     width = 1 if len(tensor.shape) == 1 and isinstance(encoding, Plain) else tensor.shape[-1]
     count = _matrices(tensor) if sides else 1
     rows = prod(tensor.shape) // width // count
     stored = stored.reshape(count, rows, stored.size // count // rows)
 
+    is_weight_only = "input_scale" not in sides
+
     def piece(index: int) -> Piece:
         scales = {field: values[index] for field, values in sides.items()}
-        matrix = Matrix(tensor.name, (rows, width), encoding, (StoredPlane(stored.at(index)),))
+        matrix = Matrix(
+            tensor.name, (rows, width), encoding, (StoredPlane(stored.at(index)),), weight_only=is_weight_only
+        )
         return Piece.whole(matrix._replace(**scales))  # type: ignore[arg-type]
 
     return Weight(tensor.shape, tuple(map(piece, range(count))))

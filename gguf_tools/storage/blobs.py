@@ -33,7 +33,7 @@ class LocalFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.label = str(path)
-        self._seen: tuple[int, int, int] | None = None
+        self._seen: tuple[int, ...] | None = None
 
     @property
     def size(self) -> int:
@@ -50,12 +50,12 @@ class LocalFile:
         if state != self._seen:
             raise SourceError(f"{self.label}: changed while it was being read. Convert again once it is complete.")
 
-    def _state(self) -> tuple[int, int, int]:
+    def _state(self) -> tuple[int, ...]:
         try:
             status = os.stat(self.path)
-        except OSError as error:
+        except (OSError, ValueError) as error:
             raise unreadable(self, error) from error
-        return status.st_size, status.st_mtime_ns, status.st_ino
+        return status.st_size, status.st_mtime_ns, status.st_ino, status.st_ctime_ns  # the last cannot be set back
 
 
 class MemoryBlob:
@@ -69,8 +69,8 @@ class MemoryBlob:
         """Bytes cannot change."""
 
 
-def unreadable(blob: Blob, error: OSError) -> SourceError:
+def unreadable(blob: Blob, error: Exception) -> SourceError:
     return SourceError(
-        f"{blob.label}: cannot be read ({error.strerror or error}). "
+        f"{blob.label}: cannot be read ({getattr(error, 'strerror', None) or error}). "
         "Check the file, its permissions and its disk, or download it again."
     )

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,8 +13,9 @@ from gguf_tools.findings import Fault
 from gguf_tools.storage import FLOATS, Array, Reader
 from gguf_tools.verification.pairing import Pair
 from gguf_tools.verification.tally import Outliers, Tally
-from gguf_tools.verification.tolerance import Tolerance
+from gguf_tools.verification.tolerance import Tolerance, bits_of
 from gguf_tools.verification.values import BAND_VALUES, Values, decoded
+from gguf_tools.weights.headroom import MOST_HALVINGS
 
 SAMPLE_VALUES = 2048  # by which an expert is recognized
 DECODED, COMPUTED = 1e-6, 1e-5  # relative errors of F32 arithmetic: a few products, or exponentials and powers
@@ -47,7 +49,11 @@ class _Comparison:
         for index, tally in enumerate(tallies):
             for start in range(index * self.size, (index + 1) * self.size, step):
                 stop = min(start + step, (index + 1) * self.size)
-                tally.add(self.expected.read(start, stop), self.found.read(start, stop))
+                tally.add(
+                    self.expected.read(start, stop),
+                    self.found.read(start, stop),
+                    partial(self.found.lattice, start, stop),
+                )
                 advance(stop - start)
             if not math.isfinite(tally.expected):
                 raise self.expected.piece_at(index * self.size).matrix.damaged("holds NaN or infinite values")
@@ -91,14 +97,17 @@ class _Comparison:
         def is_near(factor: float) -> bool:
             return abs(ratio - factor) < min(0.01 + self.tolerance.nmse, abs(factor - 1) / 4) * abs(factor)
 
-        if scale and is_near(1 / scale):
+        shifts = [scale * 2**times for times in range(MOST_HALVINGS + 1)] if scale else []  # for headroom
+        if any(is_near(1 / shifted) for shifted in (shifts if written == 1 else shifts[:1])):
             return "scale missing", f"{detail}, whose scale is {scale:.4g}"
-        if is_near(scale) or is_near(written):
+        # A side tensor that was squared holds a power of two as well.
+        if is_near(scale) or is_near(written) or (written > 0 and is_near(math.sqrt(written))):
             return "scale applied twice", f"{detail}, and so is its scale"
-        if scale and is_near(scale**-2):
+        if any(is_near(shifted**-2) for shifted in shifts):
             return "scale inverted", f"{detail}, whose scale is {scale:.4g}"
         for other in range(self.count):
-            if other != index and math.isclose(written, self.expected.piece_at(other * self.size).scale, rel_tol=1e-6):
+            theirs = self.expected.piece_at(other * self.size).scale
+            if theirs != scale and any(math.isclose(written / each, theirs / scale, rel_tol=1e-6) for each in shifts):
                 return "experts swapped", f"has the scale of expert {other}, and so {detail}"
         return "wrong scale", detail
 
@@ -132,4 +141,7 @@ def _tolerance(pair: Pair) -> Tolerance:
     kind = min(
         (ggml.TYPES[name] for name in schemes(1) if name), key=lambda kind: kind.bytes_for(256), default=ggml.F32
     )
-    return Tolerance(kind, source, 0 if is_copy else COMPUTED if "" in source else DECODED)
+    earlier = min((kind for kind in pair.earlier if {kind.name} != source), key=bits_of, default=None)
+    arithmetic = 0 if is_copy else COMPUTED if "" in source else DECODED
+    side_scale = max(abs(piece.scale) for piece in (*pair.expected.pieces, *pair.found.pieces))
+    return Tolerance(kind, source, arithmetic, side_scale, earlier, pair.is_weighted)

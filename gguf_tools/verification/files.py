@@ -11,6 +11,7 @@ from gguf_tools.errors import UnsupportedError
 from gguf_tools.gguf_file import Header, PlacedTensor
 from gguf_tools.storage import FLOATS, Array, Reader, StoredTensor
 from gguf_tools.verification.grids import E4M3, Grid, read_tile
+from gguf_tools.verification.lattices import CODES, Lattice
 from gguf_tools.verification.values import Decoded, Tile
 from gguf_tools.weights import Weight
 
@@ -26,11 +27,16 @@ def _weight(tensor: PlacedTensor) -> Weight:
     rows, width = prod(tensor.shape[:-1]) // count, tensor.shape[-1]
     stored = tensor.stored.reshape(count, rows, tensor.stored.shape[-1])
 
-    def tile(matrix: StoredTensor) -> Tile:
-        return Grid(matrix).tile if matrix.dtype in FLOATS else partial(_dequantize, matrix, tensor.type)
+    def plane(matrix: StoredTensor) -> Decoded:
+        tile: Tile = Grid(matrix).tile if matrix.dtype in FLOATS else partial(_dequantize, matrix, tensor.type)
+        lattice = partial(_lattice, matrix, tensor.type) if tensor.type.name in CODES else None
+        return Decoded(tile, (rows, width), tensor.type.name, lattice=lattice)
 
-    planes = (Decoded(tile(stored.at(index)), (rows, width), tensor.type.name) for index in range(count))
-    return Weight(tensor.shape, tuple(plane.weight(tensor.name).pieces[0] for plane in planes))
+    return Weight(tensor.shape, tuple(plane(stored.at(index)).weight(tensor.name).pieces[0] for index in range(count)))
+
+
+def _lattice(matrix: StoredTensor, kind: ggml.TensorType, reader: Reader, rows: range) -> Lattice:
+    return Lattice.of(kind, read_tile(matrix, reader, rows, range(matrix.shape[1])))
 
 
 def _dequantize(matrix: StoredTensor, kind: ggml.TensorType, reader: Reader, rows: range, columns: range) -> Array:

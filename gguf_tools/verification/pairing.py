@@ -6,7 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from gguf_tools.findings import Fault
+from gguf_tools.ggml import TensorType
+from gguf_tools.gguf_file import Header
+from gguf_tools.planning.history import read_history
 from gguf_tools.storage import Reader
+from gguf_tools.verification.choices import WEIGHTED
 from gguf_tools.verification.values import Values
 from gguf_tools.weights import Weight, concatenate, constant, stack
 
@@ -25,6 +29,8 @@ class Pair(NamedTuple):
     name: str
     expected: Weight
     found: Weight
+    earlier: tuple[TensorType, ...] = ()  # that the file says it was rounded to on the way
+    is_weighted: bool = False  # by an importance matrix
 
 
 def pair_up(source: Weights, file: Weights, reader: Reader) -> Iterator[Pair | Fault]:
@@ -45,6 +51,17 @@ def pair_up(source: Weights, file: Weights, reader: Reader) -> Iterator[Pair | F
     for name in source:
         if name not in file and name.rpartition(".")[2] not in CALIBRATIONS:
             yield Fault(name, "missing tensor", f"the source has it, as {source[name].name}")
+
+
+def with_history(pairs: list[Pair], header: Header) -> list[Pair]:
+    history = {kind: set(names) for kind, names in read_history(header.metadata).items()}
+    return [
+        pair._replace(
+            earlier=tuple(kind for kind in history if pair.name in history[kind]),
+            is_weighted=WEIGHTED in header.metadata,
+        )
+        for pair in pairs
+    ]
 
 
 def _scaled(weights: Mapping[str, Weight], reader: Reader) -> Weights:

@@ -1,7 +1,7 @@
 """What a file should hold, from a checkpoint or from the GGUF that it was repaired from."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gguf_tools.checkpoint import open_folder
@@ -46,14 +46,20 @@ def read_reference(source: PathLike, options: Options, file: Header, watch: Watc
             and layout.metadata.keys() <= file.metadata.keys()
         )
 
+    has_mtp = f"{file.architecture}.nextn_predict_layers" in file.metadata
+    options = {**options, "mtp": options.get("mtp", True) and has_mtp}
     if isinstance(source, str | os.PathLike) and is_gguf(Path(source)):
         header = read_file(Path(source))
         weights = file_weights(header)
+        # The options apply as they would in converting, but the values are read with none of that code.
+        model = read_source(source, options).model
         layouts = list(older_layouts(header, weights))
-        model = Model(header.architecture, dict(header.metadata), weights, 0, from_gguf=True, fallbacks=layouts)
-        return Reference(header.label, model.falling_back(is_in_file))
+        stems = {name.rpartition(".")[0] for name in model.slots}
+        kept = {name: weight for name, weight in weights.items() if name.rpartition(".")[0] in stems}
+        return Reference(header.label, replace(model, slots=kept, fallbacks=layouts).falling_back(is_in_file))
 
-    opened = read_source(source, {**options, "mtp": any(".nextn." in name for name in file.tensors)}, reread)
+    options["mtp"] &= any(".nextn." in name for name in file.tensors)
+    opened = read_source(source, options, reread)
     remote = (shard for shard in opened.shards if isinstance(shard, Remote) and shard not in opened.unused)
     if missing := [shard for shard in remote if shard.keep and not shard.local]:
         download(missing, Watch(cancel=watch.cancel))

@@ -1,12 +1,14 @@
 """What is learned of one matrix by comparing it, band after band."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from gguf_tools.storage import Array
+from gguf_tools.verification.lattices import Lattice
 from gguf_tools.verification.tolerance import Tolerance
 
 FEW_BLOCKS, FEW_IN_MANY = 2, 0.02
@@ -38,9 +40,9 @@ class Tally:
         self.tolerance, self.block = tolerance, tolerance.block(width)
         self.size = self.blocks = 0
         self.expected = self.found = self.product = self.error = 0.0  # sums of squares, and of products
-        self.not_finite, self.not_close, self.not_loose = Outliers(), Outliers(), Outliers()
+        self.not_finite, self.not_close, self.not_loose, self.not_nearest = (Outliers() for _ in range(4))
 
-    def add(self, expected: Array, found: Array) -> None:
+    def add(self, expected: Array, found: Array, read_lattice: Callable[[], Lattice | None]) -> None:
         start, blocks = self.size, expected.reshape(-1, self.block)
         self.size += len(expected)
         self.blocks += int(np.count_nonzero(blocks.any(axis=1)))
@@ -58,6 +60,8 @@ class Tally:
             self.not_finite.add(~np.isfinite(found).reshape(blocks.shape), start, expected, found)
         for outliers, bound in zip((self.not_close, self.not_loose), self.tolerance.bounds(blocks), strict=True):
             outliers.add(errors.reshape(blocks.shape) > bound, start, expected, found)
+        if self.tolerance.is_searched and (lattice := read_lattice()):
+            self.not_nearest.add(self.tolerance.not_nearest(lattice, blocks, found), start, expected, found)
 
     @property
     def nmse(self) -> float:
@@ -75,8 +79,11 @@ class Tally:
 
     @property
     def outliers(self) -> Outliers:
-        is_nearly_all_close = self.not_close.blocks <= max(min(FEW_BLOCKS, self.blocks / 2), FEW_IN_MANY * self.blocks)
-        return self.not_close if is_nearly_all_close and self.not_close.values else self.not_loose
+        """By the strictest rule that nearly all blocks meet."""
+        for outliers, share in (self.not_close, FEW_IN_MANY), (self.not_nearest, FEW_IN_MANY / 20):
+            if 0 < outliers.blocks <= max(min(FEW_BLOCKS, self.blocks / 2), share * self.blocks):
+                return outliers
+        return self.not_loose
 
     @property
     def is_off_scale(self) -> bool:

@@ -12,13 +12,15 @@ from math import gcd
 import numpy as np
 
 from gguf_tools import ggml
-from gguf_tools.storage import FLOATS, Array
+from gguf_tools.storage import Array
+from gguf_tools.verification.lattices import Lattice
 
 # The bits of precision, and the step between the smallest values.
 FLOAT_FORMATS = {"F32": (24, 2.0**-149), "F16": (11, 2.0**-24), "BF16": (8, 2.0**-133)}
 FOUR_BITS = {"NVFP4", "MXFP4", "INT4"}
 # For the types that can carry 4-bit codes: the share of a block's largest value that rounding its scales may cost.
 CARRIERS = {"Q6_K": 1 / 100, **dict.fromkeys(("Q4_0", "Q4_1", "Q5_0", "Q5_1"), 1 / 64)}
+SHIFTED = {"NVFP4": 6, "F8_E4M3": 1}  # the largest code that an E4M3 number multiplies
 THROUGH_BF16 = 2.0**-8
 FP16_STEP = 2.0**-24  # of a block's scale, at its smallest
 SMALLEST_BLOCK = 32
@@ -29,11 +31,19 @@ class Tolerance:
     kind: ggml.TensorType
     schemes: Collection[str]  # of the source
     arithmetic: float  # the relative error of working out the source's values in F32
+    side_scale: float = 1  # the largest beside it
+    earlier: ggml.TensorType | None = None  # the coarsest other type that it has been through
+    is_weighted: bool = False  # by an importance matrix, which may sacrifice any value of a column that is never used
 
     @property
     def nmse(self) -> float:
         """Each bit quarters the error. This is about ten times that of normally distributed weights."""
-        return 1e-3 if self.kind.name in FLOATS else min(0.7, 32 * 4.0**-self._bits)
+        return 1e-3 if self._bits >= 16 else min(0.7, 32 * 4.0**-self._bits)
+
+    @property
+    def is_searched(self) -> bool:
+        """Whether it was rounded once, from values that were not 4-bit codes already."""
+        return not self.earlier and not FOUR_BITS.issuperset(self.schemes) and set(self.schemes) != {self.kind.name}
 
     def block(self, width: int) -> int:
         return max(self.kind.block_values, gcd(width, SMALLEST_BLOCK))
@@ -42,7 +52,7 @@ class Tolerance:
         """`close` and `loose`, for the source's values in rows of `block`."""
         sizes, name = np.abs(blocks), self.kind.name
         slack = self.arithmetic * sizes
-        if name in FLOAT_FORMATS:
+        if name in FLOAT_FORMATS and not self.earlier:
             precision, smallest = FLOAT_FORMATS[name]
             half_steps = np.ldexp(np.sign(sizes), np.frexp(sizes)[1] - precision - 1)
             close = np.maximum(half_steps, smallest / 2) + slack
@@ -50,16 +60,41 @@ class Tolerance:
 
         largest = sizes.max(axis=1, keepdims=True)
         underflow = FP16_STEP * (4096 if self.kind.block_values > 64 else 128)
-        loose = largest * min(1.5, 16 * 2.0**-self._bits) + underflow
+        loose = largest * (1.5 if self.is_weighted and self._bits < 8 else min(1.5, 16 * 2.0**-self._bits)) + underflow
+        if self.earlier:
+            loose = 2 * loose + THROUGH_BF16 * sizes
+            return loose, loose
         if set(self.schemes) == {name}:
-            return slack, loose
+            return slack + self._shifted(sizes), loose
         if name == "Q8_0":
             return largest / 253 + sizes * (2.0**-10 + THROUGH_BF16 * bool(self.arithmetic)) + 64 * FP16_STEP, loose
         if name in CARRIERS and FOUR_BITS.issuperset(self.schemes):
             return largest * CARRIERS[name] + 32 * FP16_STEP, loose
         return loose, loose
 
+    def not_nearest(self, lattice: Lattice, blocks: Array, found: Array) -> Array:
+        """Marks the values that another code of their block would have served better."""
+        sizes = np.abs(blocks)
+        largest = sizes.max(axis=1, keepdims=True)
+        # ggml chooses the codes of its small blocks before it rounds their scales.
+        slack = largest * (2.0**-9 if self.kind.block_values == SMALLEST_BLOCK else 1e-5) + FP16_STEP
+        if not {"BF16", "F16"}.issuperset(self.schemes):
+            slack = slack + THROUGH_BF16 * sizes
+        is_flat = np.repeat(lattice.step == 0, blocks.size // len(lattice.step)).reshape(blocks.shape)
+        is_lost = is_flat & (np.abs(found.reshape(blocks.shape) - blocks) > largest / 8 + 4096 * FP16_STEP)
+        is_lost &= self.kind != ggml.NVFP4  # whose scales are not relative to their block's
+        return np.asarray((lattice.excess(self.kind, blocks, found).reshape(blocks.shape) > slack) | is_lost)
+
+    def _shifted(self, sizes: Array) -> Array | float:
+        """Moving a power of two into the side scale rounds the E4M3 numbers that it makes subnormal."""
+        step = SHIFTED.get(self.kind.name, 0) * 2.0**-9 * self.side_scale
+        return np.where(sizes < 9 * step, np.minimum(sizes, step) * 1.001, 0) if step and self.side_scale != 1 else 0
+
     @property
     def _bits(self) -> float:
-        """A float spends some on its exponent."""
-        return 6 if self.kind == ggml.F8_E4M3 else 8 * self.kind.block_bytes / self.kind.block_values
+        return min(map(bits_of, (self.kind, self.earlier or self.kind)))
+
+
+def bits_of(kind: ggml.TensorType) -> float:
+    """FP8 spends some on its exponent."""
+    return 6 if kind == ggml.F8_E4M3 else 8 * kind.block_bytes / kind.block_values

@@ -9,6 +9,7 @@ import numpy as np
 
 from gguf_tools.storage import Array, Reader
 from gguf_tools.verification.grids import Grid
+from gguf_tools.verification.lattices import Lattice
 from gguf_tools.weights import Matrix, Piece, StoredPlane, Weight
 from gguf_tools.weights.floats import Plain
 
@@ -24,6 +25,7 @@ class Decoded(NamedTuple):
     shape: tuple[int, int]
     scheme: str  # the ggml type with the same codes, or else INT4, INT8 or FP8
     sideways: bool = False
+    lattice: Callable[[Reader, range], Lattice] | None = None  # of some rows
 
     def read(self, reader: Reader, start: int, stop: int) -> Array:
         return np.ascontiguousarray(self.tile(reader, range(start, stop), range(self.shape[1])))
@@ -60,6 +62,16 @@ class Values:
             parts.append(rows.ravel()[first % piece.width :][:count])
             start += count
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    def lattice(self, start: int, stop: int) -> Lattice | None:
+        """Of whole rows of a file's tensor, unless they are of several that were joined."""
+        index = bisect_right(self.starts, start) - 1
+        piece, first = self.pieces[index], self.starts[index]
+        plane = decoded(piece.matrix)
+        if not plane or not plane.lattice or stop > self.starts[index + 1] or not isinstance(piece.rows, range):
+            return None
+        rows = piece.rows[(start - first) // piece.width : (stop - first) // piece.width]
+        return Lattice(*(part * np.float32(piece.scale) for part in plane.lattice(self.reader, rows)))
 
     def _rows(self, piece: Piece, start: int, stop: int) -> Array:
         plane = decoded(piece.matrix)

@@ -16,9 +16,10 @@ from gguf_tools.planning.verdicts import Contents
 from gguf_tools.probing import Runtime, find_runtime, measure
 from gguf_tools.storage import Reader
 from gguf_tools.verification import habits
+from gguf_tools.verification.choices import type_faults, unchecked_notes
 from gguf_tools.verification.files import file_weights
 from gguf_tools.verification.metadata import TOKENS, MetadataCheck
-from gguf_tools.verification.pairing import Pair, pair_up
+from gguf_tools.verification.pairing import Pair, pair_up, with_history
 from gguf_tools.verification.reference import Reference, read_reference
 from gguf_tools.verification.running import build_faults, run_faults
 from gguf_tools.verification.tensors import compare_all
@@ -39,6 +40,8 @@ def verify(
     with nullcontext() if runtime is None else find_runtime(runtime, Watch(cancel=watch.cancel)) as running:
         checks = _Checks(read_reference(source, options, header, watch), header, threads or usable_cores())
         checks.metadata()
+        checks.faults += type_faults(source, options, header, _made_for(header))
+        checks.notes += unchecked_notes(options)
         checks.tensors(watch)
         if running:
             checks.run(running, Path(out))
@@ -64,6 +67,12 @@ def _target(options: Options, header: Header, has_runtime: bool) -> Target | Non
     recorded = header.get("gguf_tools.target")
     is_built_in = isinstance(recorded, str) and BUILT_IN_TARGET.fullmatch(recorded)
     return resolve_target(recorded) if is_built_in and not has_runtime else None
+
+
+def _made_for(header: Header) -> str:
+    """Other converters keep every weight as it is stored, as we do for the newest build."""
+    recorded = header.get("gguf_tools.target")
+    return recorded if isinstance(recorded, str) and BUILT_IN_TARGET.fullmatch(recorded) else "latest"
 
 
 class _Checks:
@@ -98,7 +107,7 @@ class _Checks:
         found = {name: weight for name, weight in file_weights(self.header).items() if name not in unused}
         with Reader() as reader:
             paired = list(pair_up(expected, found, reader))
-        pairs = [each for each in paired if isinstance(each, Pair)]
+        pairs = with_history([each for each in paired if isinstance(each, Pair)], self.header)
         self.faults += [each for each in paired if isinstance(each, Fault)]
         self.compared = len(pairs)
         size = sum(tensor.nbytes for tensor in self.header.tensors.values())

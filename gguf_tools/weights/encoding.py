@@ -3,6 +3,8 @@
 from abc import ABC, abstractmethod
 from typing import NamedTuple
 
+import numpy as np
+
 from gguf_tools.ggml import TensorType
 from gguf_tools.storage import Array, Reader
 
@@ -16,8 +18,21 @@ class Loss(NamedTuple):
     error: float
     energy: float
 
+    @classmethod
+    def between(cls, values: Array, rounded: Array) -> "Loss":
+        exact = values.astype(np.float64)
+        return cls(float(np.square(rounded - exact).sum()), float(np.square(exact).sum()))
+
     def plus(self, other: "Loss") -> "Loss":
         return Loss(self.error + other.error, self.energy + other.energy)
+
+
+class E4m3Place(NamedTuple):
+    """Where a band has the E4M3 numbers that a side scale multiplies."""
+
+    plane: int
+    largest_code: float  # that each of them is multiplied by
+    period: int = 4  # they are the first four of every so many bytes
 
 
 class BadValuesError(Exception):
@@ -53,6 +68,10 @@ class Encoding(ABC):
         """Whether it is so small that, unless asked to dequantize, it should stay in a quantized type."""
         return False
 
+    @property
+    def e4m3(self) -> E4m3Place | None:
+        return None
+
     @abstractmethod
     def check(self, band: Band) -> None:
         """Raises BadValuesError for NaN, infinity and scales that cannot be."""
@@ -61,9 +80,9 @@ class Encoding(ABC):
     def decode(self, band: Band, scale: float, out: Array) -> None:
         """Fills `out` with the band's F32 values times `scale`."""
 
-    def repack(self, band: Band, reader: Reader) -> Array:
-        """The band's bytes in `native_type`. It may overwrite the band."""
-        return band[0]
+    def repack(self, band: Band, reader: Reader) -> tuple[Array, Loss | None]:
+        """The band's bytes in `native_type`, and what is lost, as for `fold`. It may overwrite the band."""
+        return band[0], None
 
     def fold(self, band: Band, scale: float, out: Array, reader: Reader) -> Loss | None:
         """Fills `out` with the band times `scale` in `folded_type`. Returns what is lost, if more than a rounding."""

@@ -7,10 +7,11 @@ import numpy as np
 from gguf_tools import ggml, kernels
 from gguf_tools.storage import Array
 from gguf_tools.storage.tensor import as_float32
-from gguf_tools.weights.encoding import BadValuesError, Band, Encoding
+from gguf_tools.weights.encoding import BadValuesError, Band, E4m3Place, Encoding, OutOfRangeError
 
 INFINITY_BITS = {"BF16": 0x7F80, "F16": 0x7C00, "F32": 0x7F800000, "F64": 0x7FF0000000000000}
 E4M3_NAN = 0x7F
+FAINT = 0x100  # the bits of an fp16 so far below the normal ones that it has lost precision
 WORTH_A_KERNEL = 1 << 15  # values; norms and biases alone never make us load numba
 
 
@@ -19,6 +20,13 @@ def reaches(values: Array, bits: int) -> bool:
     size = values.itemsize
     sign = 1 << (8 * size - 1)
     return bool(values.view(f"i{size}").max() >= bits or values.view(f"u{size}").max() >= sign | bits)
+
+
+def within_range(largest: int, dtype: str = "F16") -> int:
+    """`largest` is the bits of the largest magnitude that a kernel wrote."""
+    if largest >= INFINITY_BITS[dtype]:
+        raise OutOfRangeError
+    return int(largest)
 
 
 def check_scales(scales: Array) -> None:
@@ -69,6 +77,10 @@ class Fp8(Encoding):
     @property
     def native_type(self) -> ggml.TensorType | None:
         return None if self.block else ggml.F8_E4M3
+
+    @property
+    def e4m3(self) -> E4m3Place | None:
+        return None if self.block else E4m3Place(0, 1)
 
     def check(self, band: Band) -> None:
         if reaches(band[0], E4M3_NAN):

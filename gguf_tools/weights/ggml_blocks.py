@@ -7,8 +7,8 @@ import numpy as np
 
 from gguf_tools import ggml, kernels
 from gguf_tools.storage import Array, Reader
-from gguf_tools.weights.encoding import BadValuesError, Band, Encoding, Loss
-from gguf_tools.weights.nvfp4 import Nvfp4
+from gguf_tools.weights.encoding import BadValuesError, Band, E4m3Place, Encoding, Loss
+from gguf_tools.weights.nvfp4 import LARGEST_CODE, Nvfp4
 
 SCALE_BYTES = 4  # at the start of an NVFP4 block
 
@@ -47,6 +47,7 @@ class Blocks(Encoding):
 class Nvfp4Blocks(Blocks):
     type: ggml.TensorType = ggml.NVFP4
     folded_type = ggml.Q6_K
+    e4m3 = E4m3Place(0, LARGEST_CODE, ggml.NVFP4.block_bytes)
 
     def check(self, band: Band) -> None:
         Nvfp4().check((band[0], _blocks(band)[:, :SCALE_BYTES]))

@@ -11,8 +11,8 @@ import numpy as np
 
 from gguf_tools import ggml, kernels
 from gguf_tools.storage import Array, Reader
-from gguf_tools.weights.encoding import BadValuesError, Band, Encoding, Loss, OutOfRangeError
-from gguf_tools.weights.floats import INFINITY_BITS, reaches
+from gguf_tools.weights.encoding import BadValuesError, Band, Encoding, Loss
+from gguf_tools.weights.floats import FAINT, INFINITY_BITS, reaches, within_range
 
 BLOCK = 32
 WHOLE_ROW = 1 << 40
@@ -60,11 +60,10 @@ class Integers(Encoding):
         groups = np.arange(out.shape[1], dtype=np.uint32) // BLOCK if self.in_blocks else np.array(band[3][0])
         kernels.integers.decode(codes, self.bits, scales * np.float32(scale), zeros, groups, out)
 
-    def repack(self, band: Band, reader: Reader) -> Array:
+    def repack(self, band: Band, reader: Reader) -> tuple[Array, Loss | None]:
         assert self.native_type
         out = reader.array((band[1].size * self.native_type.block_bytes,), np.uint8)
-        self.fold(band, 1.0, out, reader)
-        return out
+        return out, self.fold(band, 1.0, out, reader)
 
     def fold(self, band: Band, scale: float, out: Array, reader: Reader) -> Loss | None:
         codes, scales, zeros = (part.ravel() for part in band)
@@ -75,6 +74,6 @@ class Integers(Encoding):
             heads, loss = reader.array(scales.shape, np.uint32), []
             largest = kernels.integers.q4_heads(scales, np.float32(scale), zeros, self.symmetric, heads)
             kernels.nibbles.to_blocks(codes.view(np.uint64), heads, 2 if self.symmetric else 4, out)
-        if largest >= INFINITY_BITS["F16"]:
-            raise OutOfRangeError
+        if within_range(largest) < FAINT and not loss:
+            return Loss.between(scales * np.float32(scale), heads.view(np.float16)[::2])
         return Loss(*loss) if loss else None

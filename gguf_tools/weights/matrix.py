@@ -95,7 +95,10 @@ class Matrix(NamedTuple):
     cache_scale: float | None = None  # of the keys or values that it makes
     weight_only: bool = False  # calibrated for activations that are not quantized
 
-    def read(self, reader: Reader, start: int, stop: int) -> Band:
+    def read(self, reader: Reader, start: int, stop: int, only: int | None = None) -> Band:
+        """With `only`, that plane alone, unchecked."""
+        if only is not None:
+            return (self.planes[only].read(reader, start, stop),)
         band = tuple([plane.read(reader, start, stop) for plane in self.planes])
         try:
             self.encoding.check(band)

@@ -6,7 +6,7 @@ import numpy as np
 
 from gguf_tools import ggml, kernels
 from gguf_tools.storage import Array, Reader
-from gguf_tools.weights.encoding import BadValuesError, Band, Encoding
+from gguf_tools.weights.encoding import BadValuesError, Band, Encoding, Loss
 
 BLOCK = 32
 OVERFLOWING_EXPONENT = 253  # 6 × 2¹²⁶ is beyond F32, and 255 is NaN
@@ -27,8 +27,8 @@ class Mxfp4(Encoding):
         codes, exponents = band
         kernels.mxfp4.decode(codes.ravel(), exponents.ravel(), np.float32(scale), out.ravel())
 
-    def repack(self, band: Band, reader: Reader) -> Array:
+    def repack(self, band: Band, reader: Reader) -> tuple[Array, Loss | None]:
         codes, exponents = band
         out = reader.array((codes.size + exponents.size,), np.uint8)
         kernels.nibbles.to_blocks(codes.ravel().view(np.uint64), exponents.ravel(), 1, out)
-        return out
+        return out, None

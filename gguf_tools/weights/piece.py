@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gguf_tools import kernels
 from gguf_tools.storage import Array, Reader
 from gguf_tools.weights.encoding import Band
 from gguf_tools.weights.matrix import Matrix
@@ -65,9 +66,17 @@ class Piece(NamedTuple):
             return self._replace(matrix=turned, rows=self.columns, columns=self.rows)
         return self._replace(transposed=not self.transposed)
 
-    def read_codes(self, reader: Reader, start: int, stop: int) -> Band:
+    def count_sizes(self, reader: Reader, start: int, stop: int) -> Array:
+        """How often these rows have each E4M3 size. Their other planes are not read."""
+        place, counts = self.matrix.encoding.e4m3, np.zeros((4, 256), np.uint32)
+        assert place
+        (numbers,) = self.read_codes(reader, start, stop, place.plane)
+        kernels.e4m3_bytes.count(numbers.ravel(), place.period, counts)
+        return np.asarray(counts.reshape(-1, 128).sum(axis=0, dtype=np.float64))
+
+    def read_codes(self, reader: Reader, start: int, stop: int, plane: int | None = None) -> Band:
         """Some rows, still encoded. Only if `keeps_codes`."""
-        band = self._read_rows(reader, self.rows[start:stop])
+        band = self._read_rows(reader, self.rows[start:stop], plane)
         if _is_all(self.columns, self.matrix.shape[1]):
             return band
         size, spans = _as_spans(self.columns, self.matrix.shape[1])
@@ -107,12 +116,12 @@ class Piece(NamedTuple):
                 values = values.reshape(len(values), -1, size).take(spans, axis=1).reshape(len(values), -1)
             yield values
 
-    def _read_rows(self, reader: Reader, rows: Index) -> Band:
+    def _read_rows(self, reader: Reader, rows: Index, plane: int | None = None) -> Band:
         if isinstance(rows, range):
-            return self.matrix.read(reader, rows.start, rows.stop)
+            return self.matrix.read(reader, rows.start, rows.stop, plane)
         wanted = np.sort(rows)
         runs = np.split(wanted, np.flatnonzero(np.diff(wanted) > SKIPPED_ROWS) + 1)
-        bands = [self.matrix.read(reader, int(run[0]), int(run[-1]) + 1) for run in runs]
+        bands = [self.matrix.read(reader, int(run[0]), int(run[-1]) + 1, plane) for run in runs]
         band = bands[0] if len(bands) == 1 else tuple(map(np.concatenate, zip(*bands, strict=True)))
         places = np.searchsorted(np.concatenate([np.arange(run[0], run[-1] + 1) for run in runs]), rows)
         return tuple(_take(part, places, 0, reader) for part in band)

@@ -197,3 +197,13 @@ def test_cancelling_stops_the_workers_and_keeps_what_is_finished(jobs, outputs):
     assert psutil.Process().children() == children
     assert not list(outputs.glob(".*.partial"))
     assert statuses(on_threads(jobs[1:2])) == ["up to date"]
+
+
+def test_a_source_rewritten_with_its_old_size_and_time_is_converted_again(tmp_path, out):
+    folder = writable_copy(LLAMA, tmp_path)
+    jobs, shard = [gguf_tools.Job(folder, out)], folder / "model-00001-of-00004.safetensors"
+    assert [gguf_tools.convert_many(jobs, sync=False).results[0].status for _ in "12"] == ["converted", "up to date"]
+    before = shard.stat()
+    shard.write_bytes(shard.read_bytes())
+    os.utime(shard, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert gguf_tools.convert_many(jobs, sync=False).results[0].status == "converted"

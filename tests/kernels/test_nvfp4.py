@@ -43,7 +43,7 @@ def test_decodes_and_repacks_every_code(band):
     Nvfp4().decode(band, 0.5, values)
     assert values.tobytes() == (expected / 2).tobytes()
 
-    blocks = Nvfp4().repack((band[0].copy(), band[1]), Reader()).reshape(len(values), -1)
+    blocks = Nvfp4().repack((band[0].copy(), band[1]), Reader())[0].reshape(len(values), -1)
     np.testing.assert_array_equal(gguf.dequantize(blocks, TYPES.NVFP4), expected)
     Nvfp4Blocks().decode((blocks,), 1, values)
     assert values.tobytes() == expected.tobytes()

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 import pytest
 
 import gguf_tools
-from tests.support.command import assert_refused, run
+from tests.support.command import COMMAND, assert_refused, run
 from tests.support.corpus import LLAMA, QWEN2, ROOT, writable_copy
 from tests.support.sparse import sparse_llama
 
@@ -104,6 +104,7 @@ def test_two_runs_to_one_output_leave_one_whole_file(out, clean):
         ("read_error", (".safetensors: cannot be read", "Input/output error")),
         ("shrinking_shard", (".safetensors: ", "while it was being read")),
         ("changing_shard", (".safetensors: changed",)),
+        ("rewritten_shard", (".safetensors: changed",)),
         ("full_disk", ("out.gguf: cannot be written", "No space left")),
         ("failing_sync", ("out.gguf: cannot be written", "Input/output error")),
     ],
@@ -118,7 +119,9 @@ def test_no_sync_does_not_sync(out, clean):
     assert out.read_bytes() == clean
 
 
-@pytest.mark.parametrize("fault", ["short_transfers", "no_fallocate", "no_locks", "macos", "windows"])
+@pytest.mark.parametrize(
+    "fault", ["short_transfers", "no_fallocate", "no_locks", "macos", "windows", "one_more_thread", "no_more_threads"]
+)
 def test_lesser_systems_give_the_same_bytes(fault, out, clean):
     done = run_with(fault, LLAMA, out, "--threads", 3)
     assert done.returncode == 0, done.stderr
@@ -128,7 +131,7 @@ def test_lesser_systems_give_the_same_bytes(fault, out, clean):
 def test_too_little_disk_is_refused_before_writing(tmp_path, out):
     huge = sparse_llama(tmp_path / "huge", hidden_size=1 << 18, intermediate_size=1 << 20)
     done = run(huge, out)
-    assert_refused(done, "needs 3,", "free space")
+    assert_refused(done, "needs 3.", "TB", "free space")
     assert "Writing" not in done.stderr
     assert_untouched(out)
 
@@ -167,3 +170,63 @@ def test_a_replaced_file_keeps_its_links_and_permissions(out, clean):
 
 def test_the_longest_legal_name_works(tmp_path, clean):
     assert gguf_tools.convert(LLAMA, tmp_path / f"{'𝕘' * 62}.gguf").output.read_bytes() == clean
+
+
+@pytest.mark.parametrize("fault", ["one_more_thread", "no_more_threads"])
+def test_the_other_commands_make_do_with_few_threads(fault, tmp_path, out):
+    gguf_tools.convert(LLAMA, out)
+    for arguments in (
+        ("verify", LLAMA, out, "--threads", 4),
+        ("batch", LLAMA, QWEN2, "--out-dir", tmp_path, "--jobs", 2),
+    ):
+        done = run_with(fault, *arguments)
+        assert done.returncode == 0 or "threads" in done.stderr
+        assert "Traceback" not in done.stderr
+
+
+def redirected(redirection, *arguments):
+    shell = ["sh", "-c", f'exec "$@" {redirection}', "sh"]
+    return subprocess.run([*shell, *COMMAND, *map(str, arguments)], capture_output=True, text=True)
+
+
+@pytest.mark.parametrize("flags", [(), ("--json",), ("--dry-run",), ("--help",)])
+def test_a_full_stdout_is_a_clear_error(flags, out):
+    assert_refused(redirected(">/dev/full", LLAMA, out, *flags), "stdout: cannot be written", "No space")
+
+
+@pytest.mark.parametrize("redirection", ["2>&-", "2>/dev/full", ">&- 2>&- <&-"])
+def test_the_work_goes_on_without_stderr(redirection, out, clean):
+    done = redirected(redirection, LLAMA, out)
+    assert (done.returncode, out.read_bytes()) == (0, clean)
+    assert "Writing" not in done.stdout
+
+
+def test_a_dash_is_stdout(tmp_path, clean):
+    done = subprocess.run([*COMMAND, LLAMA, "-"], capture_output=True, cwd=tmp_path)
+    assert (done.stdout, list(tmp_path.iterdir())) == (clean, [])
+    assert b"Wrote stdout" in done.stderr
+    with pytest.raises(gguf_tools.OptionError, match="names no file"):
+        gguf_tools.plan(LLAMA, "-")
+
+
+@pytest.mark.parametrize("name", ["a\0.gguf", "a\0/b.gguf"])
+def test_a_nul_in_the_name_is_a_clear_error(name, tmp_path):
+    with pytest.raises(gguf_tools.OutputError, match="NUL"):
+        gguf_tools.convert(LLAMA, tmp_path / name)
+    assert "NUL" in str(gguf_tools.convert_many([gguf_tools.Job(LLAMA, tmp_path / name)]).results[0].error)
+
+
+def test_a_split_needs_few_open_files(out):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (24, 24))
+
+    assert run(LLAMA, out, "--split-max-tensors", 1, "--threads", 2, preexec_fn=limit).returncode == 0
+    assert len(beside(out)) > 40
+
+
+def test_a_killed_split_is_cleared_too(out):
+    with writing("slow", LLAMA, out, "--split-max-tensors", 20):
+        pass
+    assert len(beside(out)) == 3
+    assert run(LLAMA, out, "--split-max-tensors", 20).returncode == 0
+    assert [path.suffix for path in beside(out)] == [".gguf"] * 3

@@ -146,7 +146,7 @@ def test_a_later_file_that_is_no_gguf_is_not_replaced(out):
 def test_the_room_is_checked_for_all_files_together(tmp_path, out, monkeypatch):
     folder = sparse_llama(tmp_path / "model", num_hidden_layers=20)
     half = gguf_tools.plan(folder).size // 2
-    monkeypatch.setattr(partial, "_reserve", lambda file, size: file.truncate(size))  # a disk that cannot reserve
+    monkeypatch.setattr(partial, "_reserve", lambda file, size: None)  # a disk that cannot reserve
     monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(total=10 * half, free=half))
     with pytest.raises(OutputError, match="free space"):
         gguf_tools.convert(folder, out, **THREE)

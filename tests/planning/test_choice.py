@@ -5,7 +5,7 @@ import pytest
 
 import gguf_tools
 from gguf_tools.errors import OptionError
-from gguf_tools.weights import peaks
+from gguf_tools.weights import new_scales
 from tests.support.corpus import LLAMA, MIXTRAL, QWEN2, QWEN3_FP8, fixture
 from tests.support.files import gguf_data, gguf_metadata, gguf_values, rewrite_gguf
 from tests.support.runtimes import PASSING_NMSE, PROMISES, logit_nmse, nmse, promised
@@ -66,7 +66,7 @@ def test_each_expert_gets_its_own_scale_with_the_old_one_inside():
 
 @pytest.mark.parametrize("place", [(0, 0), (127, 63), (50, 20)])
 def test_the_largest_value_is_found_in_any_band_of_an_input_major_weight(place, monkeypatch):
-    monkeypatch.setattr(peaks, "BAND_VALUES", 1000)
+    monkeypatch.setattr(new_scales.NewScales, "_band_values", 1000)
     values = np.ones((128, 64), np.float32)
     values[place] = -2688
     assert written(recognized({"weight": values}).transpose(), outtype="nvfp4").sides["scale"] == [1]
@@ -91,7 +91,7 @@ def test_new_nvfp4_is_marked_as_not_calibrated_for_4_bit_activations(out):
 
 @pytest.mark.parametrize("outtype", ["nvfp4", "q4_k_m", "q5_k_m", "q4_0"])
 def test_the_bytes_do_not_depend_on_the_threads(outtype, tmp_path, monkeypatch):
-    monkeypatch.setattr(peaks, "BAND_VALUES", 4096)
+    monkeypatch.setattr(new_scales.NewScales, "_band_values", 4096)
     paths = {threads: tmp_path / f"{threads}.gguf" for threads in (1, 5)}
     for threads, path in paths.items():
         gguf_tools.convert(MIXTRAL, path, outtype=outtype, dequantize=True, threads=threads, sync=False)

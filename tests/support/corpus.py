@@ -13,6 +13,7 @@ CORPUS = Path(os.environ["GGUF_TOOLS_CORPUS"]) if os.environ.get("GGUF_TOOLS_COR
 _places = [BUNDLED, *([CORPUS / "checkpoints"] if CORPUS else [])]
 FIXTURES = {path.parent.name: path.parent for place in _places for path in sorted(place.glob("*/reference.npz"))}
 
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 LLAMA = FIXTURES["llama-modelopt-nvfp4"]
 QWEN2 = FIXTURES["qwen2-modelopt-nvfp4"]
 MIXTRAL = FIXTURES["mixtral-modelopt-nvfp4"]

@@ -5,6 +5,7 @@ import errno
 import io
 import os
 import sys
+import threading
 import time
 import types
 
@@ -82,6 +83,33 @@ def no_fallocate():
     partial.ctypes = types.SimpleNamespace(**vars(ctypes) | {"CDLL": lambda *_, **__: libc})
 
 
+def _granting_threads(most):
+    start = threading.Thread.start
+
+    def start_within_limit(thread):
+        if threading.active_count() > most:
+            raise RuntimeError("can't start new thread")
+        start(thread)
+
+    threading.Thread.start = start_within_limit
+
+
+def one_more_thread():
+    _granting_threads(1)
+
+
+def no_more_threads():
+    _granting_threads(0)
+
+
+def rewritten_shard():
+    def rewrite(path):
+        before = os.stat(path)
+        os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+    before_weights_are_read(rewrite)
+
+
 def no_locks():
     partial.fcntl.flock = lambda *_: fail(errno.ENOLCK)
 
@@ -109,6 +137,12 @@ def macos():
 def windows():
     _without_linux_calls("win32")
     del partial.fcntl
+
+    class File(RealFile):
+        def truncate(self, *_):
+            raise AssertionError("there it writes zeros over the whole size")
+
+    io.FileIO = File
 
 
 if __name__ == "__main__":

@@ -72,6 +72,21 @@ def nvfp4_values(codes, scales):
     return nibbles.view(ml_dtypes.float4_e2m1fn).astype(np.float32) * scales.astype(np.float32).repeat(16, axis=-1)
 
 
+def as_nvfp4(name, values):
+    """A matrix's tensors, rounded and stored as ModelOpt does it."""
+    blocks = values.astype(np.float32).reshape(len(values), -1, 16)
+    global_scale = np.abs(blocks).max() / np.float32(6 * 448)
+    scales = (np.abs(blocks).max(axis=-1) / 6 / global_scale).clip(2**-9, 448).astype(ml_dtypes.float8_e4m3fn)
+    steps = scales.astype(np.float32)[..., None] * global_scale
+    codes = (blocks / steps).clip(-6, 6).astype(ml_dtypes.float4_e2m1fn).view(np.uint8).reshape(len(blocks), -1)
+    packed = codes[:, ::2] | (codes[:, 1::2] << 4)
+    return {name: packed, f"{name}_scale": scales, f"{name}_scale_2": np.array(global_scale)}
+
+
+def stored_nvfp4(tensors, name):
+    return nvfp4_values(tensors[name], tensors[f"{name}_scale"]) * tensors[f"{name}_scale_2"]
+
+
 def gguf_metadata(path):
     return {key: field.contents() for key, field in gguf.GGUFReader(path).fields.items()}
 

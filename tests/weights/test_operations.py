@@ -139,7 +139,7 @@ def values_of_kept_codes(part):
     if not (kind and part.keeps_codes and kind.fits(part.width)):
         return None
     reader = Reader()
-    data = encoding.repack(part.read_codes(reader, 0, part.height), reader).view(np.uint8).reshape(part.height, -1)
+    data = encoding.repack(part.read_codes(reader, 0, part.height), reader)[0].view(np.uint8).reshape(part.height, -1)
     return (data.view(E4M3).astype(np.float32) if kind == ggml.F8_E4M3 else gguf.dequantize(data, kind.id)) * part.scale
 
 

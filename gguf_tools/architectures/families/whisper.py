@@ -16,6 +16,11 @@ ATTENTION = {
     "decoder": {"self_attn": ("self_attn", "norm_self"), "encoder_attn": ("cross_attn", "norm_cross")},
 }
 KERNEL = 3
+RUNTIME = "transcribe.cpp"
+ALLOWED_TYPES: dict[str, tuple[ggml.TensorType, ...]] = {
+    **dict.fromkeys(("enc.conv.0.weight", "enc.conv.1.weight"), (ggml.F32, ggml.F16)),
+    **dict.fromkeys(("enc.pos_emb.weight", "dec.pos_emb.weight"), (ggml.F32,)),
+}
 
 
 def whisper(source: Scope, config: Settings) -> Model:
@@ -66,11 +71,7 @@ def whisper(source: Scope, config: Settings) -> Model:
         slots |= _norm(body.scope(half), "layer_norm", f"{half[:3]}.final_norm", width)
 
     metadata = {f"stt.whisper.{key}": value for key, value in keys.items()} | frontend.metadata
-    allowed = {
-        **dict.fromkeys(("enc.conv.0.weight", "enc.conv.1.weight"), (ggml.F32, ggml.F16)),
-        **dict.fromkeys(("enc.pos_emb.weight", "dec.pos_emb.weight"), (ggml.F32,)),
-    }
-    return Model("whisper", metadata, slots, vocabulary, runtime="transcribe.cpp", allowed_types=allowed)
+    return Model("whisper", metadata, slots, vocabulary, runtime=RUNTIME, allowed_types=ALLOWED_TYPES)
 
 
 def _block(layer: Scope, attention: dict[str, tuple[str, str]], width: int, inner: int) -> Slots:
@@ -104,4 +105,8 @@ TINY = {
     **{f"{half}_ffn_dim": 256 for half in ATTENTION},
 }
 
-FAMILIES = [Family("Whisper", "whisper", ("WhisperForConditionalGeneration",), ("whisper",), whisper, TINY)]
+FAMILIES = [
+    Family(
+        "Whisper", "whisper", ("WhisperForConditionalGeneration",), ("whisper",), whisper, TINY, RUNTIME, ALLOWED_TYPES
+    )
+]
