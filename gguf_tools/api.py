@@ -72,6 +72,7 @@ def verify(
     out: PathLike,
     *,
     runtime: PathLike | None = None,
+    timeout: float | None = None,
     threads: int | None = None,
     progress: Progress | None = None,
     cancel: threading.Event | None = None,
@@ -84,7 +85,9 @@ def verify(
     from gguf_tools import verification
     from gguf_tools.output import Watch
 
-    return verification.verify(source, out, options, runtime=runtime, threads=threads, watch=Watch(progress, cancel))
+    return verification.verify(
+        source, out, options, runtime=runtime, timeout=timeout, threads=threads, watch=Watch(progress, cancel)
+    )
 
 
 def convert_many(

@@ -13,6 +13,9 @@ if TYPE_CHECKING:
     from gguf_tools.planning.builds import Build
 
 RUNTIME_HELP = "A folder of llama.cpp's binaries, or the word llama-cpp-python."
+Timeout = Annotated[
+    float | None, Option(metavar="SECONDS", help="Stop a run of a model that takes longer. By default, half an hour.")
+]
 
 
 def probe(
@@ -21,6 +24,7 @@ def probe(
     architecture: Annotated[
         list[str] | None, Option(metavar="NAME", help="Measure only this GGUF architecture. Repeatable.")
     ] = None,
+    timeout: Timeout = None,
     as_json: flags.Json = False,
 ) -> None:
     """Measure which scales your llama.cpp applies, and which types it loads."""
@@ -31,7 +35,7 @@ def probe(
     if output:
         probing.check_profile_path(output)
     note(f"Running tiny models on {runtime}.")
-    build = probing.probe(runtime, architecture or (), Watch())
+    build = probing.probe(runtime, architecture or (), Watch(), timeout=timeout)
     if as_json:
         print(profile_text(build))
     else:

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from gguf_tools.cli import flags
-from gguf_tools.cli.probe import RUNTIME_HELP
+from gguf_tools.cli.probe import RUNTIME_HELP, Timeout
 from gguf_tools.cli.progress import progress_display
 from gguf_tools.cli.text import counted, show
 from gguf_tools.errors import some_of
@@ -22,6 +22,7 @@ def verify(
     runtime: Annotated[
         str | None, Option("--runtime", metavar="RUNTIME", help=f"Also run the file. {RUNTIME_HELP}")
     ] = None,
+    timeout: Timeout = None,
     target: Annotated[
         str | None, Option(metavar="BUILD", help="Judge its scales for this target; by default, its own.")
     ] = None,
@@ -49,7 +50,9 @@ def verify(
     if target is not None:
         options["target"] = target
     with progress_display("Comparing") as progress:
-        result = verification.verify(source, out, options, runtime=runtime, threads=threads, watch=Watch(progress))
+        result = verification.verify(
+            source, out, options, runtime=runtime, timeout=timeout, threads=threads, watch=Watch(progress)
+        )
     if as_json:
         print(result.to_json())
     else:

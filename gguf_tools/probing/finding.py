@@ -4,7 +4,7 @@ import importlib.util
 import os
 from pathlib import Path
 
-from gguf_tools.errors import SourceError
+from gguf_tools.errors import OptionError, SourceError
 from gguf_tools.options import PathLike
 from gguf_tools.output import Watch
 from gguf_tools.probing.library import Library
@@ -25,8 +25,10 @@ FILES: dict[str, type[Runtime]] = {
 WAY_OUT = f"Give the folder of llama.cpp's binaries, with libllama or {RESULTS} in it, or the word {PACKAGE}."
 
 
-def find_runtime(name: PathLike, watch: Watch) -> Runtime:
+def find_runtime(name: PathLike, watch: Watch, timeout: float | None = None) -> Runtime:
     """`name` is a folder, a file in that folder, or llama-cpp-python for the one that is installed beside us."""
+    if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
+        raise OptionError(f"--timeout: {timeout!r} is no time to wait. Give a number of seconds above 0.")
     try:
         path = _installed_package() if name in (PACKAGE, "llama_cpp") else Path(name)
         if not path.exists():
@@ -35,7 +37,7 @@ def find_runtime(name: PathLike, watch: Watch) -> Runtime:
         for place in PLACES:
             for pattern, kind in FILES.items():
                 if found := sorted(folder.glob(place + pattern)):
-                    return kind(found[0], watch)
+                    return kind(found[0], watch, timeout)
     except (OSError, ValueError) as error:
         raise SourceError(f"{name}: cannot be read ({error}). {WAY_OUT}") from error
     raise SourceError(f"{path}: holds no llama.cpp that can be measured. {WAY_OUT}")

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
@@ -10,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gguf_tools.probing.runtime import CONTEXT, POLL_SECONDS, Answer, RefusedError, Runtime
+from gguf_tools.probing.runtime import CONTEXT, POLL_SECONDS, Answer, RefusedError, Runtime, kill
 
 SCRIPT = Path(__file__).with_name("library_child.py")
 
@@ -37,7 +38,7 @@ class Library(Runtime):
 
     def _exchange(self, request: bytes) -> bytes:
         """The child's next line, or nothing if it has ended."""
-        child, line = self._child, b""
+        child, line, since = self._child, b"", time.monotonic()
         assert child
         assert child.stdin
         assert child.stdout
@@ -48,11 +49,11 @@ class Library(Runtime):
             try:
                 heard = listener.submit(child.stdout.readline)
                 while not wait([heard], POLL_SECONDS).done:
-                    self.watch.check()
+                    self.keep_waiting(since)
                 line = heard.result()
             finally:
                 if not line:
-                    child.kill()  # which also frees the listener
+                    kill(child)  # which also frees the listener
         if not line:
             self._stop()
         return line
@@ -60,5 +61,5 @@ class Library(Runtime):
     def _stop(self) -> None:
         if self._child:
             with suppress(OSError), self._child:
-                self._child.kill()
+                kill(self._child)
         self._child = None

@@ -18,12 +18,12 @@ from gguf_tools.probing.trial import Trial
 MEASURED = "this build"
 
 
-def probe(name: PathLike, architectures: Collection[str], watch: Watch) -> Build:
+def probe(name: PathLike, architectures: Collection[str], watch: Watch, *, timeout: float | None = None) -> Build:
     """Measures these architectures, or all of them if none is named."""
     known = sorted({family.architecture for family in all_families()})
     if unknown := sorted(set(architectures).difference(known)):
         raise OptionError(f"--architecture: {unknown[0]} is unknown. Give one of {', '.join(known)}.")
-    with find_runtime(name, watch) as runtime:
+    with find_runtime(name, watch, timeout) as runtime:
         return measure(runtime, architectures or known)
 
 

@@ -2,10 +2,14 @@
 
 import os
 import re
+import signal
 import subprocess
+import sys
 import tempfile
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, NamedTuple, Self
 
@@ -15,6 +19,7 @@ from gguf_tools.storage import Array
 
 CONTEXT = 256
 POLL_SECONDS = 0.1
+TIMEOUT_SECONDS = 1800  # a large model loads for minutes, and a GPU's first run compiles shaders
 COMPLAINT = re.compile(r"error|fail|assert", re.IGNORECASE)
 
 
@@ -30,8 +35,8 @@ class Answer(NamedTuple):
 class Runtime(ABC):
     """Runs models on the CPU, while it is entered. llama.cpp aborts on some files, so it is never in this process."""
 
-    def __init__(self, path: Path, watch: Watch) -> None:
-        self.path, self.watch = path, watch
+    def __init__(self, path: Path, watch: Watch, timeout: float | None = None) -> None:
+        self.path, self.watch, self.timeout = path, watch, timeout or TIMEOUT_SECONDS
 
     def __enter__(self) -> Self:
         self._scratch = tempfile.TemporaryDirectory(prefix="gguf-tools-")
@@ -57,9 +62,19 @@ class Runtime(ABC):
                     stderr=log,
                     cwd=self.folder,
                     env=environment | {"GGML_NO_BACKTRACE": "1"},
+                    start_new_session=True,  # so that `kill` reaches the program behind a wrapper script
                 )
         except OSError as error:
             raise self.unusable(error.strerror or str(error)) from error
+
+    def keep_waiting(self, since: float) -> None:
+        """Raises if the caller has cancelled, or if a wait that began at this `time.monotonic()` is too long."""
+        self.watch.check()
+        if time.monotonic() - since > self.timeout:
+            raise SourceError(
+                f"{self.path}: gave no answer in {self.timeout:g} s, and was stopped. "
+                "If it is only slow, give a larger --timeout."
+            )
 
     def clear_log(self) -> None:
         (self.folder / "log").write_bytes(b"")
@@ -71,3 +86,11 @@ class Runtime(ABC):
 
     def unusable(self, cause: str) -> SourceError:
         return SourceError(f"{self.path}: cannot be run here ({cause}). Give a llama.cpp that works on this machine.")
+
+
+def kill(child: "subprocess.Popen[bytes]") -> None:
+    """With whatever it has started."""
+    if sys.platform != "win32" and child.returncode is None:
+        with suppress(OSError):
+            os.killpg(child.pid, signal.SIGKILL)
+    child.kill()

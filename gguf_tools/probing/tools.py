@@ -2,12 +2,13 @@
 
 import json
 import subprocess
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from gguf_tools.gguf_file import read_file
-from gguf_tools.probing.runtime import CONTEXT, POLL_SECONDS, Answer, RefusedError, Runtime
+from gguf_tools.probing.runtime import CONTEXT, POLL_SECONDS, Answer, RefusedError, Runtime, kill
 from gguf_tools.storage import Reader
 
 RESULTS = "llama-results"
@@ -51,15 +52,16 @@ class Tools(Runtime):
         if not program.exists():
             raise self.unusable(f"there is no {tool} beside it")
         self.clear_log()
+        since = time.monotonic()
         with self.start([program, "-m", model, *flags.split()], subprocess.PIPE) as child:
             try:
                 while True:
                     with suppress(subprocess.TimeoutExpired):
                         printed, _ = child.communicate(timeout=POLL_SECONDS)
                         break
-                    self.watch.check()
+                    self.keep_waiting(since)
             finally:
-                child.kill()
+                kill(child)
         if child.returncode:
             raise RefusedError(self.complaint())
         return printed

@@ -28,7 +28,14 @@ BUILT_IN_TARGET = re.compile(r"latest|portable|b[0-9]{1,9}")
 
 
 def verify(
-    source: PathLike, out: PathLike, options: Options, *, runtime: PathLike | None, threads: int | None, watch: Watch
+    source: PathLike,
+    out: PathLike,
+    options: Options,
+    *,
+    runtime: PathLike | None,
+    timeout: float | None,
+    threads: int | None,
+    watch: Watch,
 ) -> Verification:
     """A wrong file is a result. An error means that there is nothing to compare."""
     check_options(options)
@@ -36,7 +43,7 @@ def verify(
         raise OptionError(f"--threads: {threads} is too few. Give 1 or more.")
     header = read_file(Path(out))
     target = _target(options, header, has_runtime=runtime is not None)
-    with nullcontext() if runtime is None else find_runtime(runtime, Watch(cancel=watch.cancel)) as running:
+    with nullcontext() if runtime is None else find_runtime(runtime, Watch(cancel=watch.cancel), timeout) as running:
         checks = _Checks(read_reference(source, options, header, watch), header, threads or usable_cores())
         checks.metadata()
         checks.tensors(watch)
