@@ -50,6 +50,7 @@ class Build:
     features: frozenset[str]  # the newer types that it loads, and its other abilities
     effects: Mapping[str, Mapping[str, Effect]]  # by architecture and slot
     refused_types: frozenset[str] = frozenset()  # only a fork refuses any but the newer ones
+    device: str | None = None  # on which `probe` has just measured it
 
     def loads(self, kind: ggml.TensorType) -> bool:
         return kind.name in self.features if kind.name in NEWER_TYPES else kind.name not in self.refused_types

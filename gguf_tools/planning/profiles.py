@@ -19,6 +19,7 @@ def profile_text(build: Build) -> str:
         "features": sorted(build.features),
         "refused_types": sorted(build.refused_types | (NEWER_TYPES - build.features)),
         "scales": build.effects,
+        **({"device": build.device} if build.device else {}),  # for the reader: no part of the digest
     }
     return json.dumps(content, indent=1, sort_keys=True)
 
