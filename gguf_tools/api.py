@@ -72,7 +72,9 @@ def verify(
     out: PathLike,
     *,
     runtime: PathLike | None = None,
+    device: str = "cpu",
     timeout: float | None = None,
+    trace: str | None = None,
     threads: int | None = None,
     progress: Progress | None = None,
     cancel: threading.Event | None = None,
@@ -80,13 +82,24 @@ def verify(
 ) -> Verification:
     """Compares a GGUF file with its source, and runs it on `runtime` if that is given.
 
+    `device` is "cpu", "gpu" or llama.cpp's name for one, and `timeout` the seconds that each run may take. After a
+    wrong run, the first tensor that overflows is sought among those that match the regular expression `trace`.
+
     A wrong file raises nothing: the result's `ok` is false, and its `faults` say why.
     """
     from gguf_tools import verification
     from gguf_tools.output import Watch
 
     return verification.verify(
-        source, out, options, runtime=runtime, timeout=timeout, threads=threads, watch=Watch(progress, cancel)
+        source,
+        out,
+        options,
+        runtime=runtime,
+        device=device,
+        timeout=timeout,
+        trace=trace,
+        threads=threads,
+        watch=Watch(progress, cancel),
     )
 
 

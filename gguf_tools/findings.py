@@ -90,6 +90,8 @@ class Verification:
     target: str | None  # on which the side tensors were judged
     runtime: str | None  # that ran the file
     notes: tuple[str, ...]
+    device: str | None = None  # on which it ran: "CPU", or a GPU such as "Vulkan0"
+    device_error: float | None = None  # the NMSE of a GPU's logits against the CPU's, if both are finite
 
     @property
     def ok(self) -> bool:

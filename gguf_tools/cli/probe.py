@@ -13,6 +13,9 @@ if TYPE_CHECKING:
     from gguf_tools.planning.builds import Build
 
 RUNTIME_HELP = "A folder of llama.cpp's binaries, or the word llama-cpp-python."
+Device = Annotated[
+    str, Option(metavar="NAME", help="Where to run: cpu, gpu for the first one, or a name such as Vulkan0.")
+]
 Timeout = Annotated[
     float | None, Option(metavar="SECONDS", help="Stop a run of a model that takes longer. By default, half an hour.")
 ]
@@ -24,6 +27,7 @@ def probe(
     architecture: Annotated[
         list[str] | None, Option(metavar="NAME", help="Measure only this GGUF architecture. Repeatable.")
     ] = None,
+    device: Device = "cpu",
     timeout: Timeout = None,
     as_json: flags.Json = False,
 ) -> None:
@@ -35,7 +39,7 @@ def probe(
     if output:
         probing.check_profile_path(output)
     note(f"Running tiny models on {runtime}.")
-    build = probing.probe(runtime, architecture or (), Watch(), timeout=timeout)
+    build = probing.probe(runtime, architecture or (), Watch(), device=device, timeout=timeout)
     if as_json:
         print(profile_text(build))
     else:
@@ -56,6 +60,7 @@ def _lines(build: "Build") -> Iterator[str]:
             rows.append((architecture, "", "(the architecture does not load)"))
     yield from table(rows)
     yield ""
+    yield f"Device: {build.device}"
     yield f"Types that load: {' '.join(name for name in TYPES if name not in build.refused_types)}"
     yield f"Types that do not: {' '.join(sorted(build.refused_types)) or 'none'}"
     yield f"Also loads: {' '.join(sorted(build.features.difference(TYPES))) or 'nothing'}"

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from gguf_tools.cli import flags
-from gguf_tools.cli.probe import RUNTIME_HELP, Timeout
+from gguf_tools.cli.probe import RUNTIME_HELP, Device, Timeout
 from gguf_tools.cli.progress import progress_display
 from gguf_tools.cli.text import counted, show
 from gguf_tools.errors import some_of
@@ -22,7 +22,12 @@ def verify(
     runtime: Annotated[
         str | None, Option("--runtime", metavar="RUNTIME", help=f"Also run the file. {RUNTIME_HELP}")
     ] = None,
+    device: Device = "cpu",
     timeout: Timeout = None,
+    trace: Annotated[
+        str | None,
+        Option(metavar="REGEX", help="After a wrong run, look for an overflow only in the tensors that match."),
+    ] = None,
     target: Annotated[
         str | None, Option(metavar="BUILD", help="Judge its scales for this target; by default, its own.")
     ] = None,
@@ -51,7 +56,15 @@ def verify(
         options["target"] = target
     with progress_display("Comparing") as progress:
         result = verification.verify(
-            source, out, options, runtime=runtime, timeout=timeout, threads=threads, watch=Watch(progress)
+            source,
+            out,
+            options,
+            runtime=runtime,
+            device=device,
+            timeout=timeout,
+            trace=trace,
+            threads=threads,
+            watch=Watch(progress),
         )
     if as_json:
         print(result.to_json())
@@ -79,4 +92,7 @@ def _lines(result: Verification) -> Iterator[str]:
         yield f"It is right for the target {result.target}."
     if result.ok and result.runtime:
         yield f"It runs on {result.runtime}, which applies each of its scales once."
+    if result.device:
+        agreement = "" if result.device_error is None else f", NMSE {result.device_error:.1e} against the CPU's logits"
+        yield f"Device: {result.device}{agreement}"
     yield from (f"Note: {note}" for note in result.notes)

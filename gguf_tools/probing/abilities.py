@@ -6,11 +6,10 @@ from gguf_tools import ggml
 from gguf_tools.gguf_file import Entry
 from gguf_tools.planning.builds import CACHE_SCALES, NEWER_TYPES, WEIGHT_ONLY_MARKER
 from gguf_tools.probing.specimen import Tensor, floats
-from gguf_tools.probing.trial import Trial, distance
+from gguf_tools.probing.trial import ROUNDING, Trial, distance
 
 TYPES = ("F16", "BF16", "Q8_0", "Q6_K", "Q5_K", "Q4_K", "Q5_1", "Q5_0", "Q4_1", "Q4_0", "MXFP4", "NVFP4", "F8_E4M3")
 SUBJECT = "blk.0.ffn_down.weight"
-ROUNDING = 1e-3  # the NMSE that rounding the activations may cause
 
 
 def loaded_types(trial: Trial) -> dict[str, bool]:

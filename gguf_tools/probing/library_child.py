@@ -5,15 +5,27 @@ It imports only the standard library, so that the build finds its own C++ runtim
 
 import ctypes
 import json
+import math
 import os
+import re
+import struct
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from ctypes import POINTER, c_bool, c_char_p, c_int32, c_size_t, c_uint32, c_void_p
+from ctypes import POINTER, c_bool, c_char, c_char_p, c_int32, c_size_t, c_uint32, c_void_p
 from typing import Any, ClassVar
 
 MOST_TOKENS = 16  # of a prompt
-NO_DEVICES = (c_void_p * 1)()
+GPU_KINDS = (1, 2)  # discrete and integrated
+FLOAT_FORMATS = {0: "f", 1: "e"}  # by ggml's type
+COMPUTED = 16  # a flag that the nodes of a branch not taken lack: they hold whatever was in memory
+VIEWS = ("NONE", "VIEW", "RESHAPE", "PERMUTE", "TRANSPOSE")
+PRODUCTS = ("MUL_MAT", "MUL_MAT_ID")
+WEIGHT = re.compile(r"[\w.]+\.weight")  # a copy on another device has more around it
+CALLBACK = ctypes.CFUNCTYPE(c_bool, c_void_p, c_bool, c_void_p)
+# The callback has another place in each build's context parameters, so it is found by the defaults around it:
+# no function, no data for it, and F16 for the cached keys and values.
+UNSET_CALLBACK = struct.pack("PPii", 0, 0, 1, 1)
 
 
 # Every build has other parameters. These are passed by value, which still works if ours are longer than the build's,
@@ -35,6 +47,19 @@ class Batch(ctypes.Structure):
     ]
 
 
+class Tensor(ctypes.Structure):
+    _fields_: ClassVar = [
+        ("type", c_int32),
+        ("buffer", c_void_p),
+        ("shape_and_strides", ctypes.c_int64 * 8),
+        ("operation", c_int32 * 17),
+        ("flags", c_int32),
+        ("sources", c_void_p * 10),
+        ("view_and_data", c_void_p * 3),
+        ("name", c_char * 64),
+    ]
+
+
 # The result, and then the arguments.
 SIGNATURES: dict[str, tuple[Any, ...]] = {
     "backend_init": (None,),
@@ -52,38 +77,118 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "decode": (c_int32, c_void_p, Batch),
     "get_logits": (c_void_p, c_void_p),
 }
+GGML_SIGNATURES: dict[str, tuple[Any, ...]] = {
+    "backend_reg_count": (c_size_t,),
+    "backend_load_all": (None,),
+    "backend_load_all_from_path": (None, c_char_p),
+    "backend_dev_count": (c_size_t,),
+    "backend_dev_get": (c_void_p, c_size_t),
+    "backend_dev_by_name": (c_void_p, c_char_p),
+    "backend_dev_type": (c_int32, c_void_p),
+    "backend_dev_name": (c_char_p, c_void_p),
+    "backend_dev_description": (c_char_p, c_void_p),
+    "backend_tensor_get": (None, c_void_p, c_void_p, c_size_t, c_size_t),
+    "get_name": (c_void_p, c_void_p),
+    "op_desc": (c_char_p, c_void_p),
+    "is_contiguous": (c_bool, c_void_p),
+    "nelements": (ctypes.c_int64, c_void_p),
+}
 
 
-class Llama:
-    def __init__(self, path: str) -> None:
-        folder = os.path.dirname(path)
-        self.library = ctypes.CDLL(path)
-        for name, (result, *arguments) in SIGNATURES.items():
-            function = getattr(self.library, f"llama_{name}")
+class Functions:
+    def __init__(self, libraries: list[ctypes.CDLL], prefix: str, signatures: dict[str, tuple[Any, ...]]) -> None:
+        for name, (result, *arguments) in signatures.items():
+            library = next((each for each in libraries if hasattr(each, prefix + name)), libraries[0])
+            function = getattr(library, prefix + name)
             function.restype, function.argtypes = result, arguments
-        # Release builds keep even the CPU's back end in a library that has to be asked for.
-        ggml = ctypes.CDLL(os.path.join(folder, "ggml.dll")) if path.endswith(".dll") else self.library
-        ggml.ggml_backend_reg_count.restype = c_size_t
-        if not ggml.ggml_backend_reg_count():
-            ggml.ggml_backend_load_all_from_path(os.fsencode(folder))
-        if not ggml.ggml_backend_reg_count():
-            ggml.ggml_backend_load_all()
-        self.backend_init()
+            setattr(self, name, function)
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
-        function: Callable[..., Any] = getattr(self.library, f"llama_{name}")
-        return function
+        raise AttributeError(name)  # only here so that type checkers know what the attributes are
+
+
+class Tracer:
+    """llama.cpp's evaluation callback. `nodes` is None if this build's structures are not the ones known here."""
+
+    def __init__(self, ggml: Functions, pattern: str, parameters: ContextParameters) -> None:
+        self.ggml, self.pattern, self.weight = ggml, re.compile(pattern), ""
+        self.callback = CALLBACK(self.visit)
+        place = bytes(parameters).find(UNSET_CALLBACK, 0, 256)
+        self.nodes: list[tuple[str, str, bool, float]] | None = None
+        if place >= 0:
+            self.nodes = []
+            struct.pack_into("P", parameters, place, ctypes.cast(self.callback, c_void_p).value)
+
+    def visit(self, address: int, is_asking: bool, _: object) -> bool:
+        """Each node is offered before it is computed, and shown afterwards if it was wanted."""
+        if self.nodes is None or self.ggml.get_name(address) != address + Tensor.name.offset:
+            self.nodes = None
+            return not is_asking
+        node, operation = Tensor.from_address(address), self.ggml.op_desc(address).decode()
+        name = node.name.decode(errors="replace")
+        weights = [
+            WEIGHT.search(Tensor.from_address(each).name.decode(errors="replace")) for each in node.sources if each
+        ]
+        self.weight = next((found[0] for found in weights if found), self.weight)
+        count = self.ggml.nelements(address)
+        if is_asking:
+            is_readable = (
+                count and node.flags & COMPUTED and node.type in FLOAT_FORMATS and self.ggml.is_contiguous(address)
+            )
+            return bool(is_readable and operation not in VIEWS and any(map(self.pattern.search, (name, self.weight))))
+        layout = struct.Struct(f"{count}{FLOAT_FORMATS[node.type]}")
+        data = ctypes.create_string_buffer(layout.size)
+        self.ggml.backend_tensor_get(address, data, 0, layout.size)
+        values: Sequence[float] = layout.unpack(data)
+        if operation not in PRODUCTS and not math.isfinite(sum(values)):
+            values = [value for value in values if value != -math.inf] or [0]  # masks are made of it
+        peak = max(max(values), -min(values)) if math.isfinite(sum(values)) else math.inf
+        self.nodes.append((name, self.weight, operation in PRODUCTS and bool(weights[0]), peak))
+        return True
+
+
+class Llama(Functions):
+    def __init__(self, path: str) -> None:
+        folder, library = os.path.dirname(path), ctypes.CDLL(path)
+        super().__init__([library], "llama_", SIGNATURES)
+        # Windows does not look for a function in a library's dependencies.
+        parts = [os.path.join(folder, name) for name in ("ggml.dll", "ggml-base.dll") if path.endswith(".dll")]
+        self.ggml = ggml = Functions([library, *map(ctypes.CDLL, parts)], "ggml_", GGML_SIGNATURES)
+        # Release builds keep even the CPU's back end in a library that has to be asked for.
+        if not ggml.backend_reg_count():
+            ggml.backend_load_all_from_path(os.fsencode(folder))
+        if not ggml.backend_reg_count():
+            ggml.backend_load_all()
+        self.backend_init()
+
+    def gpus(self) -> list[tuple[str, str]]:
+        ggml = self.ggml
+        return [
+            (ggml.backend_dev_name(device).decode(), ggml.backend_dev_description(device).decode(errors="replace"))
+            for device in map(ggml.backend_dev_get, range(ggml.backend_dev_count()))
+            if ggml.backend_dev_type(device) in GPU_KINDS
+        ]
 
     def ids(self, vocabulary: int, text: str, framed: bool = False) -> list[int]:
         data = text.encode()
         ids = (c_int32 * (4 * len(data) + 16))()
         return list(ids[: self.tokenize(vocabulary, data, len(data), ids, len(ids), framed, True)])
 
-    def answer(self, model: str, prompt: str, texts: list[str], context: int, threads: int) -> list[list[int]] | None:
-        """The ids of the texts, or None for a refusal. The prompt's logits go to a file."""
+    def answer(
+        self,
+        model: str,
+        prompt: str,
+        context: int,
+        threads: int,
+        gpu: str | None,
+        texts: Sequence[str] = (),
+        trace: str | None = None,
+    ) -> dict[str, Any] | None:
+        """None for a refusal. The prompt's logits go to a file."""
         with ExitStack() as held:
             parameters = self.model_default_params()
-            parameters.devices = ctypes.addressof(NO_DEVICES)
+            devices = (c_void_p * 2)(self.ggml.backend_dev_by_name(gpu.encode()) if gpu else None)
+            parameters.devices = ctypes.addressof(devices)
             if not (loaded := self.model_load_from_file(os.fsencode(model), parameters)):
                 return None
             held.callback(self.model_free, loaded)
@@ -91,6 +196,7 @@ class Llama:
 
             parameters = self.context_default_params()
             parameters.context, parameters.batch, parameters.step = context, 2 * MOST_TOKENS, 2 * MOST_TOKENS
+            tracer = None if trace is None else Tracer(self.ggml, trace, parameters)
             if not (session := self.init_from_model(loaded, parameters)):
                 return None
             held.callback(self.free, session)
@@ -104,7 +210,11 @@ class Llama:
                 return None
             with open("logits", "wb") as file:
                 file.write(ctypes.string_at(self.get_logits(session), 4 * len(ids) * self.vocab_n_tokens(vocabulary)))
-            return [self.ids(vocabulary, text) for text in texts]
+            return {
+                "tokens": len(ids),
+                "ids": [self.ids(vocabulary, text) for text in texts],
+                "nodes": tracer and tracer.nodes,
+            }
 
 
 def serve(path: str) -> None:
@@ -114,7 +224,7 @@ def serve(path: str) -> None:
         llama = Llama(path)
     except (OSError, AttributeError) as error:
         sys.exit(str(error))
-    print("ready", file=answers, flush=True)
+    print(json.dumps(llama.gpus()), file=answers, flush=True)
     for line in sys.stdin:
         print(json.dumps(llama.answer(**json.loads(line))), file=answers, flush=True)
 

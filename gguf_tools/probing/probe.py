@@ -9,6 +9,7 @@ from gguf_tools.options import PathLike
 from gguf_tools.output import Watch
 from gguf_tools.planning.builds import NEWER_TYPES, Build, Effect
 from gguf_tools.probing.abilities import loaded_types, other_features
+from gguf_tools.probing.devices import CPU, Device
 from gguf_tools.probing.finding import find_runtime
 from gguf_tools.probing.layouts import layouts
 from gguf_tools.probing.runtime import Runtime
@@ -18,26 +19,32 @@ from gguf_tools.probing.trial import Trial
 MEASURED = "this build"
 
 
-def probe(name: PathLike, architectures: Collection[str], watch: Watch, *, timeout: float | None = None) -> Build:
+def probe(
+    name: PathLike, architectures: Collection[str], watch: Watch, *, device: str = "cpu", timeout: float | None = None
+) -> Build:
     """Measures these architectures, or all of them if none is named."""
     known = sorted({family.architecture for family in all_families()})
     if unknown := sorted(set(architectures).difference(known)):
         raise OptionError(f"--architecture: {unknown[0]} is unknown. Give one of {', '.join(known)}.")
     with find_runtime(name, watch, timeout) as runtime:
-        return measure(runtime, architectures or known)
+        return measure(runtime, architectures or known, runtime.find_device(device))
 
 
-def measure(runtime: Runtime, architectures: Collection[str]) -> Build:
+def measure(runtime: Runtime, architectures: Collection[str], device: Device = CPU) -> Build:
     try:
-        return _measure(runtime, [each for each in all_families() if each.tiny and each.architecture in architectures])
+        return _measure(
+            runtime, [each for each in all_families() if each.tiny and each.architecture in architectures], device
+        )
     except OSError as error:
         raise OutputError(
             f"{runtime.folder}: cannot hold the test models ({error.strerror or error}). Set TMPDIR to another folder."
         ) from error
 
 
-def _measure(runtime: Runtime, families: list[Family]) -> Build:
-    llama = Trial(runtime, Specimen(tiny_model(next(family for family in all_families() if family.name == "Llama"))))
+def _measure(runtime: Runtime, families: list[Family], device: Device) -> Build:
+    llama = Trial(
+        runtime, Specimen(tiny_model(next(family for family in all_families() if family.name == "Llama"))), device
+    )
     if llama.plain is None:
         raise runtime.unusable(llama.complaint)
     types = loaded_types(llama)
@@ -52,14 +59,16 @@ def _measure(runtime: Runtime, families: list[Family]) -> Build:
             continue
         found: dict[str, Effect] = {}
         for feature, laid_out in layouts(model):
-            trial = Trial(runtime, Specimen(laid_out))
+            trial = Trial(runtime, Specimen(laid_out), device)
             if trial.plain is not None:
                 features.update([feature] if feature else [])
                 found |= trial.effects([slot for slot in trial.specimen.slots if slot not in found], scaled_types)
         known = effects.setdefault(family.architecture, {})
         known |= {slot: _both(effect, known.get(slot, effect)) for slot, effect in found.items()}
     runtime.watch.tick(len(families), len(families))
-    return Build(MEASURED, frozenset(features), effects, frozenset(name for name in types if not types[name]))
+    return Build(
+        MEASURED, frozenset(features), effects, frozenset(name for name in types if not types[name]), device.name
+    )
 
 
 def _both(one: Effect, other: Effect) -> Effect:

@@ -15,6 +15,7 @@ from typing import IO, NamedTuple, Self
 
 from gguf_tools.errors import SourceError
 from gguf_tools.output import Watch
+from gguf_tools.probing.devices import CPU, Device, named_gpu, weights_reached_a_gpu
 from gguf_tools.storage import Array
 
 CONTEXT = 256
@@ -28,12 +29,21 @@ class RefusedError(Exception):
 
 
 class Answer(NamedTuple):
-    logits: Array  # flat; of some or all of the prompt's tokens, and always the same ones
+    logits: Array  # a row for some or all of the prompt's tokens, and always the same ones
     ids: list[list[int]]  # of each text, with no BOS or EOS
 
 
+class Node(NamedTuple):
+    """A tensor that the graph has computed."""
+
+    name: str
+    weight: str  # that it reads, or else the last one that was read
+    is_product: bool  # of that weight
+    peak: float  # its largest magnitude; infinite if any value is not finite
+
+
 class Runtime(ABC):
-    """Runs models on the CPU, while it is entered. llama.cpp aborts on some files, so it is never in this process."""
+    """Runs models while it is entered. llama.cpp aborts on some files, so it is never in this process."""
 
     def __init__(self, path: Path, watch: Watch, timeout: float | None = None) -> None:
         self.path, self.watch, self.timeout = path, watch, timeout or TIMEOUT_SECONDS
@@ -47,8 +57,36 @@ class Runtime(ABC):
         self._scratch.cleanup()
 
     @abstractmethod
-    def run(self, model: Path, prompt: str, texts: Sequence[str] = (), threads: int = 1) -> Answer:
+    def run(
+        self, model: Path, prompt: str, texts: Sequence[str] = (), threads: int = 1, device: Device = CPU
+    ) -> Answer:
         """Raises RefusedError if the runtime cannot."""
+
+    @abstractmethod
+    def gpus(self) -> list[Device]: ...
+
+    def trace(self, model: Path, prompt: str, threads: int, device: Device, pattern: str) -> list[Node] | None:
+        """The nodes whose name or weight matches, in order. None if this runtime cannot show them."""
+        return None
+
+    def find_device(self, name: str) -> Device:
+        """`name` is cpu, gpu for the first of them, or llama.cpp's name for one."""
+        if name.lower() == "cpu":
+            return CPU
+        if gpu := named_gpu(name, self.gpus()):
+            return gpu
+        raise self._without("has no GPU" if name.lower() == "gpu" else f"has no device {name!r}")
+
+    def check_used(self, device: Device) -> None:
+        """By the last run."""
+        if device != CPU and not weights_reached_a_gpu(self._log()):
+            raise self._without(f"put no weights on {device.name}, so the CPU ran the model")
+
+    def _without(self, cause: str) -> SourceError:
+        return SourceError(
+            f"{self.path}: {cause}. Its devices: {', '.join(map(str, [CPU, *self.gpus()]))}. "
+            "Give another --device, or a build that has your GPU's back end and finds its driver."
+        )
 
     def start(self, command: Sequence[str | Path], output: int | IO[bytes]) -> "subprocess.Popen[bytes]":
         # llama.cpp's tools take flags from the environment, and an abort would start a debugger.
@@ -79,9 +117,12 @@ class Runtime(ABC):
     def clear_log(self) -> None:
         (self.folder / "log").write_bytes(b"")
 
+    def _log(self) -> str:
+        return (self.folder / "log").read_text(encoding="utf-8", errors="replace")
+
     def complaint(self) -> str:
         """The first line of the log that sounds like one, or else the last."""
-        lines = (self.folder / "log").read_text(encoding="utf-8", errors="replace").strip().splitlines()
+        lines = self._log().strip().splitlines()
         return next(filter(COMPLAINT.search, lines), lines[-1] if lines else "it ended without a word").strip()
 
     def unusable(self, cause: str) -> SourceError:

@@ -1,12 +1,14 @@
 """Finds out what a runtime does with one specimen's scales, by holding each side tensor against folded twins."""
 
 from collections.abc import Collection, Iterable
+from copy import copy
 
 import numpy as np
 
 from gguf_tools import ggml
 from gguf_tools.gguf_file import Metadata
 from gguf_tools.planning.builds import Effect
+from gguf_tools.probing.devices import CPU, Device
 from gguf_tools.probing.runtime import RefusedError, Runtime
 from gguf_tools.probing.scratch import ScratchFile
 from gguf_tools.probing.specimen import PROMPT, Specimen, Tensors, floats
@@ -14,6 +16,7 @@ from gguf_tools.storage import Array
 
 VISIBLE = 1e-9  # the least NMSE by which a scale must move the logits for anything to be said of it
 SAME = 1e-4  # of that movement
+ROUNDING = 1e-3  # the NMSE that rounding the activations may cause
 
 # How often each twin has the scale in its weight and in its bias.
 TWINS = {
@@ -26,8 +29,8 @@ TWINS = {
 
 
 class Trial:
-    def __init__(self, runtime: Runtime, specimen: Specimen) -> None:
-        self.runtime, self.specimen = runtime, specimen
+    def __init__(self, runtime: Runtime, specimen: Specimen, device: Device = CPU) -> None:
+        self.runtime, self.specimen, self.device = runtime, specimen, device
         self.complaint = ""  # about the last file that did not run
         self._file = ScratchFile(runtime.folder / "specimen.gguf")  # so the trial before this one is over
         self.plain = self.logits({})
@@ -37,7 +40,7 @@ class Trial:
         self.runtime.watch.check()
         self._file.write(self.specimen.metadata | (keys or {}), (self.specimen.tensors | changes).values())
         try:
-            return self.runtime.run(self._file.path, PROMPT).logits
+            return self.runtime.run(self._file.path, PROMPT, device=self.device).logits
         except RefusedError as refusal:
             self.complaint = str(refusal)
             return None
@@ -56,7 +59,7 @@ class Trial:
                 effects |= {slot: Effect.UNKNOWN for slot in sound if self._effect([slot], kind) is not Effect.ONCE}
         return effects
 
-    def _effect(self, slots: Iterable[str], kind: ggml.TensorType) -> Effect:
+    def _effect(self, slots: Collection[str], kind: ggml.TensorType) -> Effect:
         names = [name for slot in slots for name in self.specimen.slots[slot]]
         unscaled = {} if kind == ggml.F32 else self._twin(names, kind, 0, 0)
         observed = self.logits(unscaled | self._sides(names, with_inputs=kind != ggml.F32))
@@ -70,7 +73,18 @@ class Trial:
                 twin = twins[powers] if powers in twins else self.logits(self._twin(names, kind, *powers))
                 if distance(observed, twin) < SAME * movement:
                     return effect
-        return Effect.UNKNOWN
+        if self.device == CPU:
+            return Effect.UNKNOWN
+        # A GPU's rounding can hide which twin is the one. Then the CPU tells, and the GPU must not contradict it.
+        told = self._on_cpu()._effect(slots, kind)
+        candidates = (self.logits(self._twin(names, kind, *powers)) for powers in TWINS if TWINS[powers] is told)
+        return told if any(distance(observed, twin) < ROUNDING for twin in candidates) else Effect.UNKNOWN
+
+    def _on_cpu(self) -> "Trial":
+        trial = copy(self)  # with the same scratch file
+        trial.device = CPU
+        trial.plain = trial.logits({})
+        return trial
 
     def _sides(self, names: Iterable[str], with_inputs: bool) -> Tensors:
         sides = {}

@@ -13,14 +13,14 @@ from gguf_tools.output import Watch, usable_cores
 from gguf_tools.planning import Target, resolve_target
 from gguf_tools.planning.builds import known_builds
 from gguf_tools.planning.verdicts import Contents
-from gguf_tools.probing import Runtime, find_runtime, measure
+from gguf_tools.probing import CPU, Device, Runtime, find_runtime, measure
 from gguf_tools.storage import Reader
 from gguf_tools.verification import habits
 from gguf_tools.verification.files import file_weights
 from gguf_tools.verification.metadata import TOKENS, MetadataCheck
 from gguf_tools.verification.pairing import Pair, pair_up
 from gguf_tools.verification.reference import Reference, read_reference
-from gguf_tools.verification.running import build_faults, run_faults
+from gguf_tools.verification.running import Run, build_faults, check_run_options
 from gguf_tools.verification.tensors import compare_all
 from gguf_tools.version import __version__
 
@@ -33,7 +33,9 @@ def verify(
     options: Options,
     *,
     runtime: PathLike | None,
+    device: str,
     timeout: float | None,
+    trace: str | None,
     threads: int | None,
     watch: Watch,
 ) -> Verification:
@@ -41,14 +43,16 @@ def verify(
     check_options(options)
     if threads is not None and threads < 1:
         raise OptionError(f"--threads: {threads} is too few. Give 1 or more.")
+    check_run_options(runtime, device, timeout, trace)
     header = read_file(Path(out))
     target = _target(options, header, has_runtime=runtime is not None)
     with nullcontext() if runtime is None else find_runtime(runtime, Watch(cancel=watch.cancel), timeout) as running:
+        chosen = running.find_device(device) if running else CPU
         checks = _Checks(read_reference(source, options, header, watch), header, threads or usable_cores())
         checks.metadata()
         checks.tensors(watch)
         if running:
-            checks.run(running, Path(out))
+            checks.run(running, chosen, Path(out), trace)
         if target or not running:
             checks.builds(target)
     return Verification(
@@ -61,6 +65,8 @@ def verify(
         target=target.name if target else None,
         runtime=str(running.path) if running else None,
         notes=tuple(checks.notes),
+        device=chosen.name if running else None,
+        device_error=checks.device_error,
     )
 
 
@@ -81,6 +87,7 @@ class _Checks:
         self.notes: list[str] = []
         self.errors: dict[str, float] = {}
         self.compared = self.keys = 0
+        self.device_error: float | None = None
 
     def metadata(self) -> None:
         model, tokenizer, header = self.reference.model, self.reference.tokenizer, self.header
@@ -127,11 +134,14 @@ class _Checks:
                 f"{' and '.join(f'{each.status} on {each.build}' for each in unfit)}: see `gguf-convert inspect`."
             )
 
-    def run(self, runtime: Runtime, path: Path) -> None:
+    def run(self, runtime: Runtime, device: Device, path: Path, trace: str | None) -> None:
         if other := self.reference.model.runtime:
             raise UnsupportedError(f"--runtime: {path} is for {other}, and not for llama.cpp. Leave the flag out.")
-        build = measure(runtime, [self.header.architecture])
+        build = measure(runtime, [self.header.architecture])  # on the CPU: every device runs the same graph
         self.faults += build_faults(Contents.read(self.header), (build,))
-        self.faults += run_faults(runtime, path, self.reference.tokenizer, self.threads)
+        run = Run(runtime, device, path, self.header, self.threads)
+        self.faults += run.faults(self.reference.tokenizer, trace)
+        self.notes += run.notes
+        self.device_error = run.device_error
         if self.reference.tokenizer is None:
             self.notes.append("Token ids were not compared: that takes the source's tokenizer.json or tokenizer.model.")
