@@ -52,6 +52,7 @@ class Build:
     refused_types: frozenset[str] = frozenset()  # only a fork refuses any but the newer ones
     wide_sums: frozenset[str] = frozenset()  # the types whose products it never sums in fp16, on any back end
     scales_adapters: bool = True  # it may multiply a run-time LoRA by the side tensor too
+    device: str | None = None  # on which `probe` has just measured it
 
     def loads(self, kind: ggml.TensorType) -> bool:
         return kind.name in self.features if kind.name in NEWER_TYPES else kind.name not in self.refused_types
