@@ -12,7 +12,8 @@ from huggingface_hub import errors
 from huggingface_hub.utils.tqdm import tqdm
 
 from gguf_tools.checkpoint.local import TEMPLATES, local_folder
-from gguf_tools.checkpoint.ranges import NETWORK_ERRORS, RangeStream, hub_failure, retry, with_retries
+from gguf_tools.checkpoint.ranges import Address, RangeStream
+from gguf_tools.checkpoint.retries import NETWORK_ERRORS, hub_failure, retry, with_retries
 from gguf_tools.errors import SourceError
 from gguf_tools.storage import Blob, Folder, LocalFile, Stream
 
@@ -29,8 +30,7 @@ class HubFile:
     def __init__(self, repo: str, commit: str, name: str, size: int | None, keep: bool) -> None:
         self.repo, self.commit, self.name, self.keep = repo, commit, name, keep
         self.label = f"{repo}/{name}"
-        self.url = hub.hf_hub_url(repo, name, revision=commit)
-        self.location = self.url  # where the hub last sent us for the bytes
+        self.address = Address(hub.hf_hub_url(repo, name, revision=commit))
         self._listed_size = size
         cached = hub.try_to_load_from_cache(repo, name, revision=commit)
         self.local = LocalFile(Path(cached)) if isinstance(cached, str) else None
@@ -39,7 +39,7 @@ class HubFile:
     def size(self) -> int:
         size = self.local.size if self.local else self._listed_size
         if size is None:  # mirrors list no sizes
-            size = with_retries(self.label, lambda: hub.get_hf_file_metadata(self.url).size)
+            size = with_retries(self.label, self.address.size)
         if size is None:
             raise SourceError(f"{self.label}: has no size on this hub. Download the model, and give its folder.")
         return size
@@ -55,11 +55,8 @@ class HubFile:
 
     def download(self, advance: Callable[[int], None] = lambda _: None) -> None:
         """`advance` hears how many bytes have come, on any thread."""
-        try:
-            path = hub.hf_hub_download(self.repo, self.name, revision=self.commit, tqdm_class=_counter(advance))
-        except NETWORK_ERRORS as error:
-            raise hub_failure(self.label, error) from error
-        local = LocalFile(Path(path))
+        fetch = partial(hub.hf_hub_download, self.repo, self.name, revision=self.commit, tqdm_class=_counter(advance))
+        local = LocalFile(Path(with_retries(self.label, fetch)))
         if local.size != self.size:
             raise SourceError(f"{local.label}: has not the size that the hub states. Delete it, and convert again.")
         self.local = local

@@ -1,33 +1,59 @@
-"""Reads a file on the hub by range requests, and says what went wrong when that fails."""
+"""Reads a file on the hub by range requests."""
 
 import re
-import time
-from collections.abc import Callable, Iterable
-from typing import Any, Protocol, TypeVar
-from urllib.parse import urlsplit
+import threading
+from typing import Any, Protocol
+from urllib.parse import urljoin, urlsplit
 
 import huggingface_hub as hub
-from huggingface_hub import errors
 from huggingface_hub.utils import build_hf_headers, hf_raise_for_status  # type: ignore[attr-defined]
 
+from gguf_tools.checkpoint.retries import NETWORK_ERRORS, PASSING_STATUSES, with_retries
 from gguf_tools.errors import SourceError
-
-T = TypeVar("T")
-
-# The second is the base class of whichever HTTP library this huggingface_hub uses.
-NETWORK_ERRORS: tuple[type[Exception], ...] = (OSError, errors.HTTPError)  # type: ignore[attr-defined]
-PAUSES = (0, 0.1, 0.5, 1, 2, 4, 8, 16, 30)  # in seconds, between attempts that bring no byte
-PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
-LONGEST_PAUSE = 300  # that a hub may ask for
 
 LONGEST_STRIDE = 1 << 20
 MOST_AHEAD = 8 << 20
 
 
+class Address:
+    """Where the hub sends us for a file's bytes. Asking counts against its rate limit, so threads share an answer."""
+
+    def __init__(self, url: str) -> None:
+        self.url = url
+        self._answer: hub.HfFileMetadata | None = None
+        self._lock = threading.Lock()
+
+    def resolve(self) -> hub.HfFileMetadata:
+        with self._lock:
+            self._answer = self._answer or self._ask(self.url)
+            return self._answer
+
+    def location(self) -> str:
+        return urljoin(self.url, self.resolve().location)
+
+    def size(self) -> int | None:
+        size = self.resolve().size
+        return self._ask(self.location()).size if size is None else size  # a redirect need not state it
+
+    def forget(self, location: str) -> None:
+        with self._lock:
+            if self._answer and urljoin(self.url, self._answer.location) == location:  # else it was renewed
+                self._answer = None
+
+    def token_for(self, location: str) -> bool | None:
+        """The user's is for the hub alone. An address elsewhere is signed."""
+        return None if urlsplit(location)[:2] == urlsplit(self.url)[:2] else False
+
+    def _ask(self, url: str) -> hub.HfFileMetadata:
+        # Without a range, or the hub would sign the address for that range alone. With huggingface_hub's own Accept,
+        # it would describe a Xet file and give no address.
+        timeout = hub.constants.HF_HUB_ETAG_TIMEOUT
+        return hub.get_hf_file_metadata(url, self.token_for(url), timeout, headers={"Accept": "*/*"})
+
+
 class RemoteFile(Protocol):
     label: str
-    url: str
-    location: str
+    address: Address
 
     @property
     def size(self) -> int: ...
@@ -73,21 +99,19 @@ class RangeStream:
 
     def _request(self, start: int, buffer: memoryview) -> int:
         """Returns how many bytes came, which is at least one."""
-        file, location, done = self.file, self.file.location, 0
-        # The token is for the hub alone. An address that it redirects to is signed, until that expires.
-        headers = build_hf_headers(token=None if location == file.url else False)
+        address, done = self.file.address, 0
+        location = address.location()
+        headers = build_hf_headers(token=address.token_for(location))
         headers |= {"Range": f"bytes={start}-{start + len(buffer) - 1}", "Accept-Encoding": "identity"}
         timeout = hub.constants.HF_HUB_DOWNLOAD_TIMEOUT
         try:
             with hub.get_session().stream("GET", location, headers=headers, timeout=timeout) as response:
-                elsewhere = urlsplit(str(response.url)).netloc != urlsplit(file.url).netloc
-                if elsewhere and response.is_client_error and response.status_code not in PASSING_STATUSES:
-                    file.location = file.url
+                is_refused = response.is_client_error and response.status_code not in PASSING_STATUSES
+                if is_refused and location != address.url:  # its signature has expired
+                    address.forget(location)
                     raise ConnectionError(f"its storage answered HTTP {response.status_code}")
                 hf_raise_for_status(response)
-                _check_range(response, start, file)
-                if elsewhere:
-                    file.location = str(response.url)
+                _check_range(response, start, self.file)
                 for data in response.iter_bytes():
                     count = min(len(data), len(buffer) - done)
                     buffer[done : done + count] = data[:count]
@@ -111,44 +135,3 @@ def _check_range(response: Any, start: int, file: RemoteFile) -> None:
             f"{file.label}: this hub did not send the range of bytes that was asked for. "
             "Download the model with `hf download`, and give its folder."
         )
-
-
-def with_retries(label: str, attempt: Callable[[], T]) -> T:
-    try:
-        return retry(attempt, PAUSES)
-    except NETWORK_ERRORS as error:
-        raise hub_failure(label, error) from error
-
-
-def retry(attempt: Callable[[], T], pauses: Iterable[float]) -> T:
-    """For as long as the failure is of a kind that may pass."""
-    pauses = iter(pauses)
-    while True:
-        try:
-            return attempt()
-        except NETWORK_ERRORS as error:
-            response = error.response if isinstance(error, errors.HfHubHTTPError) else None
-            pause = next(pauses, None)
-            is_final = response is not None and response.status_code not in PASSING_STATUSES
-            if pause is None or is_final or isinstance(error, errors.OfflineModeIsEnabled):
-                raise
-            asked = response.headers.get("Retry-After", "") if response is not None else ""
-            time.sleep(min(int(asked), LONGEST_PAUSE) if re.fullmatch(r"[0-9]{1,9}", asked) else pause)
-
-
-def hub_failure(label: str, error: Exception, preface: str = "") -> SourceError:
-    if isinstance(error, errors.LocalEntryNotFoundError) and isinstance(error.__cause__, Exception):
-        error = error.__cause__
-    if isinstance(error, errors.GatedRepoError):
-        cause = "is gated. Accept its terms on its page on the hub, then run `hf auth login` or set HF_TOKEN"
-    elif isinstance(error, errors.OfflineModeIsEnabled):
-        cause = "is not in the hub's cache, and HF_HUB_OFFLINE is set. Unset that, or give a folder"
-    elif isinstance(error, errors.HfHubHTTPError):
-        status = error.response.status_code
-        way_out = "Try again later" if status in PASSING_STATUSES else "Check the name, and your token's permissions"
-        cause = f"was refused by the hub (HTTP {status}). {way_out}"
-    elif isinstance(error, OSError) and error.strerror and not isinstance(error, ConnectionError | TimeoutError):
-        cause = f"cannot be stored in the hub's cache ({error.strerror}). Set HF_HOME to another disk, or pass --stream"
-    else:
-        cause = f"cannot be fetched ({str(error) or type(error).__name__}). Check the connection, and try again"
-    return SourceError(f"{label}: {preface}{cause}.")

@@ -10,32 +10,11 @@ import pytest
 import gguf_tools
 from tests.support.command import COMMAND, assert_refused, run
 from tests.support.corpus import LLAMA, MIXTRAL, QWEN2, ROOT, need_downloads, writable_copy
-from tests.support.files import edit_json, gguf_data, gguf_metadata, write_tensors
-from tests.support.hub import TOKEN, Hub
+from tests.support.files import edit_json, gguf_metadata, write_tensors
+from tests.support.hub import TOKEN, assert_converted
 from tests.support.runtimes import PASSING_NMSE, error_against_fixture, promised
 
 WEIGHT_BYTES = sum(path.stat().st_size for path in LLAMA.glob("*.safetensors"))
-
-
-@pytest.fixture
-def hub(tmp_path):
-    hub = Hub(tmp_path / "home")
-    hub.commit = hub.add("acme/tiny", LLAMA)
-    yield hub
-    hub.close()
-
-
-@pytest.fixture
-def convert(hub, out):
-    def convert(source, *flags, **settings):
-        return run(source, out, "--no-sync", *flags, env=hub.environment(**settings), cwd=out.parent)
-
-    return convert
-
-
-def assert_converted(done, out, source=LLAMA):
-    assert done.returncode == 0, done.stderr
-    assert gguf_data(out) == gguf_data(gguf_tools.convert(source, out.with_name("local.gguf"), sync=False).output)
 
 
 def test_a_hub_id_is_downloaded_once_and_then_works_offline(hub, convert, out):
