@@ -5,12 +5,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
 
 import huggingface_hub as hub
 from huggingface_hub import errors
-from huggingface_hub.utils.tqdm import tqdm
 
+from gguf_tools.checkpoint.download import Download
 from gguf_tools.checkpoint.local import TEMPLATES, local_folder
 from gguf_tools.checkpoint.ranges import Address, RangeStream
 from gguf_tools.checkpoint.retries import NETWORK_ERRORS, hub_failure, retry, with_retries
@@ -32,6 +31,7 @@ class HubFile:
         self.label = f"{repo}/{name}"
         self.address = Address(hub.hf_hub_url(repo, name, revision=commit))
         self._listed_size = size
+        self._download = Download(repo, commit, name)
         cached = hub.try_to_load_from_cache(repo, name, revision=commit)
         self.local = LocalFile(Path(cached)) if isinstance(cached, str) else None
 
@@ -55,11 +55,13 @@ class HubFile:
 
     def download(self, advance: Callable[[int], None] = lambda _: None) -> None:
         """`advance` hears how many bytes have come, on any thread."""
-        fetch = partial(hub.hf_hub_download, self.repo, self.name, revision=self.commit, tqdm_class=_counter(advance))
-        local = LocalFile(Path(with_retries(self.label, fetch)))
+        local = LocalFile(self._download.run(advance))
         if local.size != self.size:
             raise SourceError(f"{local.label}: has not the size that the hub states. Delete it, and convert again.")
         self.local = local
+
+    def stop(self) -> None:
+        self._download.stop()
 
 
 def hub_folder(name: str, keep: bool) -> Folder:
@@ -82,7 +84,7 @@ def hub_folder(name: str, keep: bool) -> Folder:
     if keep and "config.json" in files:
         # Asked for by the revision's name, so that the cache learns its commit and can answer offline.
         with suppress(*NETWORK_ERRORS):
-            hub.hf_hub_download(repo, "config.json", revision=revision, tqdm_class=_counter(lambda _: None))
+            Download(repo, revision, "config.json").attempt()
     return Folder(name, repo.partition("/")[2], files, repo, commit)
 
 
@@ -101,19 +103,3 @@ def _from_cache(name: str, repo: str, revision: str, error: Exception) -> Folder
             "Check its spelling; for a private model, run `hf auth login` or set HF_TOKEN."
         ) from error
     raise hub_failure(name, error, "does not exist as a path, and as a hub id it ") from error
-
-
-def _counter(advance: Callable[[int], None]) -> type[tqdm]:
-    class Counter(tqdm):
-        """A progress bar that draws nothing."""
-
-        monitor_interval = 0  # or tqdm would leave a thread behind
-
-        def __init__(self, *arguments: Any, **keywords: Any) -> None:
-            super().__init__(*arguments, **keywords | {"disable": True})  # type: ignore[no-untyped-call]
-
-        def update(self, n: float | None = 1) -> None:
-            self.n += n or 0
-            advance(int(self.n))
-
-    return Counter

@@ -42,6 +42,7 @@ class Hub:
         self.fault = lambda number: None  # for the n-th request of weights: "drop", "cut", "stall", "slow" or a status
         self.alter = lambda name, start, data: data  # what is sent of a file; `start` is None if all was asked for
         self.limit = lambda kind: 0  # for how many seconds from now on to refuse "api" or "resolvers" requests
+        self.retry_after = 0  # seconds, as stated beside a fault's status
         self.dropped_listings = 0  # how many are still to be dropped
         self.signature = 0  # addresses with another have expired
         self.requests = []  # (file, bytes sent)
@@ -237,7 +238,7 @@ class _Handler(BaseHTTPRequestHandler):
             fault = hub.fault(hub.weight_requests)
         hub.requests.append((file.name, 0 if fault else len(body)))
         if isinstance(fault, int):
-            return self.answer(fault, {"Retry-After": 0})
+            return self.answer(fault, {"Retry-After": hub.retry_after})
         self.close_connection = bool(fault)
         if fault == "stall":
             hub.closing.wait(30)
