@@ -73,13 +73,13 @@ def _read_checkpoint(
             model = map_model(family, recognize(tensors, declared), folder, config, options)
         model.warnings += checkpoint.warnings
 
-    model.warnings += folder.notes
     card = read_card(folder, config, model)
     model.metadata = card.metadata | _provenance(folder, options) | model.metadata
     if with_tokenizer:
         tokenizer = _read_tokenizer(folder, config, model.architecture, model.vocabulary_size, options)
         model.metadata |= tokenizer.metadata | {"general.name": tokenizer.fit_name(card.name)}
         model.warnings += tokenizer.warnings
+    model.warnings += folder.notes
     shards = tuple({tensor.blob: None for tensor in tensors.values()})
     return Source(folder, model, card, shards, frozenset(shards) - _used(tensors, model))
 
@@ -87,7 +87,8 @@ def _read_checkpoint(
 def _read_tokenizer(folder: Folder, config: Settings, architecture: str, size: int, options: Options) -> Tokenizer:
     elsewhere = options.get("tokenizer")
     home = open_folder(elsewhere, options.get("stream", False)) if elsewhere else folder
-    return read_tokenizer(home, config, architecture, size, options.get("pre_tokenizer"), model_folder=folder)
+    tokenizer = read_tokenizer(home, config, architecture, size, options.get("pre_tokenizer"), model_folder=folder)
+    return replace(tokenizer, warnings=[*tokenizer.warnings, *home.notes]) if elsewhere else tokenizer
 
 
 @contextmanager

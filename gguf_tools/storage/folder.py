@@ -1,6 +1,6 @@
 """A model's files by name, wherever they are."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,7 +22,7 @@ class Folder:
     repo: str | None = None  # its hub id and commit, where known
     revision: str | None = None
     chosen: str | None = None  # the weights file that the user pointed at, if any
-    notes: tuple[str, ...] = ()  # what the user should hear of where it came from
+    notes: Sequence[str] = ()  # what the user should hear of where it came from; reading files may add to them
 
     def __contains__(self, name: str) -> bool:
         return name in self.files
