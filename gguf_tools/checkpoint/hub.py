@@ -1,67 +1,26 @@
 """A model on the Hugging Face hub as a folder, of which only what is read is fetched."""
 
 import re
-from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property, partial
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import huggingface_hub as hub
 from huggingface_hub import errors
+from huggingface_hub.hf_api import RepoSibling
 
 from gguf_tools.checkpoint.download import Download
+from gguf_tools.checkpoint.hub_file import Commit, HubFile, cached_checksum
 from gguf_tools.checkpoint.local import TEMPLATES, local_folder
-from gguf_tools.checkpoint.ranges import Address, RangeStream
-from gguf_tools.checkpoint.retries import NETWORK_ERRORS, hub_failure, retry, with_retries
+from gguf_tools.checkpoint.retries import NETWORK_ERRORS, hub_failure, retry
 from gguf_tools.errors import SourceError
-from gguf_tools.storage import Blob, Folder, LocalFile, Stream
+from gguf_tools.storage import Blob, Folder, LocalFile
 
-WEIGHTS = (".safetensors", ".bin")
 # The last three come of an answer that is no hub's.
 NO_ANSWER: tuple[type[Exception], ...] = (*NETWORK_ERRORS, ValueError, TypeError, KeyError)
 FIRST_PAUSES = (0, 0.5)  # few, because a machine that is offline should hear so soon
 COMMIT = re.compile(r"[0-9a-f]{40}")
-
-
-class HubFile:
-    """Read from the hub's cache if it is there. Else small files go there when opened, and weights when asked to."""
-
-    def __init__(self, repo: str, commit: str, name: str, size: int | None, keep: bool) -> None:
-        self.repo, self.commit, self.name, self.keep = repo, commit, name, keep
-        self.label = f"{repo}/{name}"
-        self.address = Address(hub.hf_hub_url(repo, name, revision=commit))
-        self._listed_size = size
-        self._download = Download(repo, commit, name)
-        cached = hub.try_to_load_from_cache(repo, name, revision=commit)
-        self.local = LocalFile(Path(cached)) if isinstance(cached, str) else None
-
-    @cached_property
-    def size(self) -> int:
-        size = self.local.size if self.local else self._listed_size
-        if size is None:  # mirrors list no sizes
-            size = with_retries(self.label, self.address.size)
-        if size is None:
-            raise SourceError(f"{self.label}: has no size on this hub. Download the model, and give its folder.")
-        return size
-
-    def open(self) -> Stream:
-        if self.keep and not self.local and not self.name.endswith(WEIGHTS):
-            self.download()
-        return self.local.open() if self.local else RangeStream(self)
-
-    def check_unchanged(self) -> None:
-        if self.local:  # a commit cannot change
-            self.local.check_unchanged()
-
-    def download(self, advance: Callable[[int], None] = lambda _: None) -> None:
-        """`advance` hears how many bytes have come, on any thread."""
-        local = LocalFile(self._download.run(advance))
-        if local.size != self.size:
-            raise SourceError(f"{local.label}: has not the size that the hub states. Delete it, and convert again.")
-        self.local = local
-
-    def stop(self) -> None:
-        self._download.stop()
 
 
 def hub_folder(name: str, keep: bool) -> Folder:
@@ -73,11 +32,12 @@ def hub_folder(name: str, keep: bool) -> Folder:
         info = retry(partial(ask, timeout=hub.constants.HF_HUB_ETAG_TIMEOUT), FIRST_PAUSES)
     except NO_ANSWER as error:
         return _from_cache(name, repo, revision, error)
-    if not COMMIT.fullmatch(commit := info.sha or ""):
+    if not COMMIT.fullmatch(sha := info.sha or ""):
         raise SourceError(f"{name}: has no commit on this hub. Check HF_ENDPOINT, or give a downloaded folder.")
 
+    commit = Commit(repo, sha, may_download=keep)
     files: dict[str, Blob] = {
-        file.rfilename: HubFile(repo, commit, file.rfilename, file.size, keep)
+        file.rfilename: _listed_file(commit, file)
         for file in info.siblings or ()
         if re.fullmatch(rf"(?:{TEMPLATES}/)?[^./\\][^/\\]*", file.rfilename)
     }
@@ -85,7 +45,13 @@ def hub_folder(name: str, keep: bool) -> Folder:
         # Asked for by the revision's name, so that the cache learns its commit and can answer offline.
         with suppress(*NETWORK_ERRORS):
             Download(repo, revision, "config.json").attempt()
-    return Folder(name, repo.partition("/")[2], files, repo, commit)
+    return Folder(name, repo.partition("/")[2], files, repo, sha, notes=commit.notes)
+
+
+def _listed_file(commit: Commit, file: RepoSibling) -> HubFile:
+    cached = hub.try_to_load_from_cache(commit.repo, file.rfilename, revision=commit.id)
+    checksum = file.lfs.sha256 if file.lfs else file.blob_id  # of a file in LFS, git holds only a pointer
+    return HubFile(commit, file.rfilename, file.size, checksum, Path(cached) if isinstance(cached, str) else None)
 
 
 def _from_cache(name: str, repo: str, revision: str, error: Exception) -> Folder:
@@ -94,7 +60,7 @@ def _from_cache(name: str, repo: str, revision: str, error: Exception) -> Folder
         raise SourceError(f"{name}: the hub has no revision {revision} of it. Give a branch, a tag or a commit.")
     with suppress(ValueError):
         if isinstance(config := hub.try_to_load_from_cache(repo, "config.json", revision=revision), str):
-            return local_folder(Path(config).parent)
+            return _snapshot(Path(config).parent, repo, error)
     if isinstance(error, errors.GatedRepoError):
         raise hub_failure(name, error) from error
     if isinstance(error, errors.RepositoryNotFoundError | errors.HFValidationError):
@@ -103,3 +69,23 @@ def _from_cache(name: str, repo: str, revision: str, error: Exception) -> Folder
             "Check its spelling; for a private model, run `hf auth login` or set HF_TOKEN."
         ) from error
     raise hub_failure(name, error, "does not exist as a path, and as a hub id it ") from error
+
+
+def _snapshot(path: Path, repo: str, error: Exception) -> Folder:
+    if isinstance(error, errors.HfHubHTTPError):
+        why = f"The hub refused (HTTP {error.response.status_code})"
+    else:
+        why = "HF_HUB_OFFLINE is set" if isinstance(error, errors.OfflineModeIsEnabled) else "The hub did not answer"
+    commit = Commit(repo, path.name, may_download=False)
+    commit.note(
+        f"{why}, so {repo} was read from the cache, at commit {commit.id[:12]}. "
+        "The hub may have a newer one, and files that the cache lacks."
+    )
+    folder = local_folder(path)
+    files = dict(folder.files)
+    for name, file in folder.files.items():
+        if isinstance(file, LocalFile) and file.path.exists() and (checksum := cached_checksum(file.path)):
+            files[name] = HubFile(commit, name, file.size, checksum, file.path)
+        else:
+            commit.note(f"The cache keeps no checksum for some files of {repo}: they are not checked.")
+    return replace(folder, files=files, notes=commit.notes)

@@ -1,4 +1,4 @@
-"""Downloads the shards that a plan needs into the hub's cache."""
+"""Downloads the shards that a plan needs into the hub's cache, and checks them there."""
 
 import threading
 import time
@@ -17,11 +17,12 @@ AT_ONCE = 4
 class Remote(Protocol):
     """A blob on the hub. It is known by its shape, because importing huggingface_hub is slow."""
 
-    keep: bool
-    local: Blob | None
+    keep: bool  # it is in the cache, or is to go there
+    cached: Blob | None
+    local: Blob | None  # once it is checked
     size: int
 
-    def download(self, advance: Callable[[int], None]) -> None: ...
+    def download(self, advance: Callable[[int], None]) -> object: ...
 
     def stop(self) -> None:
         """Ends its download, from another thread."""
