@@ -45,7 +45,8 @@ def carry_out(
         for notice in conversion.plan.notices:
             note(f"Note: {notice}")
         if conversion.downloads:
-            with progress_display("Downloading") as progress:
+            is_cached = all(shard.cached for shard in conversion.downloads)
+            with progress_display("Checking" if is_cached else "Downloading") as progress:
                 conversion.fetch(Watch(progress))
         with progress_display("Writing") as progress:
             report = conversion.write(threads, sync, Watch(progress))
