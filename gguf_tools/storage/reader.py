@@ -1,7 +1,11 @@
 """One thread's open files and reusable memory."""
 
-from collections.abc import Iterator
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager
+from functools import partial
 from math import prod
 from typing import Any, Self
 
@@ -14,6 +18,12 @@ from gguf_tools.storage.blobs import Blob, Stream, unreadable
 Array = NDArray[Any]
 
 CACHE_LINE = 64
+REQUESTS_AT_ONCE = 16
+
+
+def is_remote(blob: Blob) -> bool:
+    """Whether each read of it is a request over a network."""
+    return getattr(blob, "is_remote", False)
 
 
 class Reader:
@@ -58,6 +68,15 @@ class Reader:
         self.fill(blob, offset, memoryview(data))
         return data
 
+    def read_many(self, spans: Iterable[tuple[Blob, int, int]]) -> Iterator[bytearray]:
+        """In order. Requests are made side by side, since a small one is all waiting."""
+        waiting: deque[Callable[[], bytearray]] = deque()
+        for span in spans:
+            waiting.append(_begin_reading(*span) if is_remote(span[0]) else partial(self.read, *span))
+            if len(waiting) == REQUESTS_AT_ONCE:
+                yield waiting.popleft()()
+        yield from (finish() for finish in waiting)
+
     def fill(self, blob: Blob, offset: int, buffer: memoryview) -> None:
         if not buffer.nbytes:
             return
@@ -83,3 +102,21 @@ class Reader:
             stream = blob.open()
         self._streams[blob] = stream
         return stream
+
+
+def _begin_reading(blob: Blob, offset: int, size: int) -> Callable[[], bytearray]:
+    """On a daemon thread: an executor's would keep the process alive for as long as the hub stalls."""
+    future: Future[bytearray] = Future()
+
+    def read() -> None:
+        try:
+            with Reader() as reader:
+                future.set_result(reader.read(blob, offset, size))
+        except BaseException as error:
+            future.set_exception(error)
+
+    try:
+        threading.Thread(target=read, name="gguf-tools", daemon=True).start()
+    except RuntimeError:  # the process may have no more
+        read()
+    return future.result

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gguf_tools.storage.blobs import Blob
-from gguf_tools.storage.reader import Array, Reader
+from gguf_tools.storage.reader import Array, Reader, is_remote
 
 # safetensors' names. A float that numpy lacks is read as its bits.
 DTYPES = {
@@ -32,6 +32,7 @@ FLOATS = ("BF16", "F16", "F32", "F64")
 
 COMPARED_BYTES = 1 << 20
 NEARBY_BYTES = 16 << 10  # skipping less than this costs more than reading it
+NEARBY_REMOTE_BYTES = 128 << 10  # over a network; much more would fetch all that lies between experts' tables
 
 
 class StoredTensor(NamedTuple):
@@ -94,13 +95,13 @@ def load_together(tensors: Iterable[StoredTensor], reader: Reader) -> Iterator[t
     runs: list[list[StoredTensor]] = []
     end = 0
     for tensor in sorted(tensors, key=lambda tensor: (tensor.blob.label, tensor.offset)):
-        near = runs and tensor.blob is runs[-1][0].blob and end <= tensor.offset < end + NEARBY_BYTES
+        gap = NEARBY_REMOTE_BYTES if is_remote(tensor.blob) else NEARBY_BYTES
+        near = runs and tensor.blob is runs[-1][0].blob and end <= tensor.offset < end + gap
         if not near or tensor.offset - runs[-1][0].offset > COMPARED_BYTES:
             runs.append([])
         runs[-1].append(tensor)
         end = tensor.offset + tensor.nbytes
-    for run in runs:
-        start = run[0].offset
-        data = reader.read(run[0].blob, start, run[-1].offset + run[-1].nbytes - start)
+    spans = ((run[0].blob, run[0].offset, run[-1].offset + run[-1].nbytes - run[0].offset) for run in runs)
+    for run, data in zip(runs, reader.read_many(spans), strict=True):
         for tensor in run:
-            yield tensor, np.frombuffer(data, DTYPES[tensor.dtype], tensor.size, tensor.offset - start)
+            yield tensor, np.frombuffer(data, DTYPES[tensor.dtype], tensor.size, tensor.offset - run[0].offset)

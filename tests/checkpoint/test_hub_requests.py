@@ -1,18 +1,21 @@
 """How often the hub is asked, and what happens when it refuses."""
 
+import json
 import resource
 import subprocess
 import sys
 import threading
 from collections import Counter
 
+import numpy as np
 import pytest
 
 import gguf_tools
 from tests.support.command import COMMAND, assert_refused
-from tests.support.corpus import QWEN2
-from tests.support.files import gguf_data
+from tests.support.corpus import LLAMA, QWEN2, writable_copy
+from tests.support.files import gguf_data, write_tensors
 from tests.support.hub import TOKEN, assert_converted
+from tests.support.stand_ins import NARROW_LLAMA, shapes_of
 
 SHARD = "model-00002-of-00004.safetensors"
 
@@ -45,6 +48,54 @@ def test_an_expired_address_is_renewed_once_for_all_threads(hub, convert, out, h
     hub.fault = lambda number: setattr(hub, "signature", int(number > 20))
     assert_converted(convert("acme/tiny", "--stream"), out)
     assert max(asked_of_shards(hub).values()) == 2
+
+
+def gptq_llama(parent, width):
+    """With 28 matrices, each stored between its g_idx and the next."""
+    folder = writable_copy(LLAMA, parent)
+    for path in *folder.glob("*.safetensors*"), folder / "hf_quant_config.json":
+        path.unlink()
+    config = NARROW_LLAMA | {"hidden_size": width, "intermediate_size": width, "num_hidden_layers": 4}
+    config |= {"vocab_size": 512, "num_attention_heads": width // 64}
+    tensors, random = {}, np.random.default_rng(0)
+    for name, shape in shapes_of(config).items():
+        if name.endswith("_proj.weight"):
+            parts = {
+                "g_idx": random.permutation(np.arange(width, dtype=np.int32) // 128),
+                "qweight": random.integers(0, 1 << 31, (width // 8, width), np.int32),
+                "qzeros": np.full((width // 128, width // 8), 0x77777777, np.int32),
+                "scales": random.uniform(0.01, 0.02, (width // 128, width)).astype(np.float16),
+            }
+            tensors |= {name.removesuffix("weight") + role: values for role, values in parts.items()}
+        else:
+            tensors[name] = np.ones(shape, np.float16)
+    write_tensors(folder / "model.safetensors", tensors)
+    quantization = {"quant_method": "gptq", "bits": 4, "group_size": 128, "sym": True, "desc_act": True}
+    (folder / "config.json").write_text(json.dumps(config | {"quantization_config": quantization}))
+    return folder
+
+
+def test_group_tables_that_lie_close_share_a_request(hub, convert, tmp_path):
+    hub.add("acme/gptq", gptq_llama(tmp_path, 256))
+    assert convert("acme/gptq", "--dry-run").returncode == 0
+    assert hub.weight_requests <= 2 + 2  # the header takes two
+
+
+def test_group_tables_that_lie_apart_are_read_side_by_side_and_not_from_the_hub(hub, convert, tmp_path, out):
+    together = threading.Barrier(8, timeout=60)
+
+    def fault(number):
+        if 2 < number <= 2 + together.parties:
+            together.wait()
+
+    folder = gptq_llama(tmp_path, 768)
+    hub.add("acme/gptq", folder)
+    hub.fault = fault
+    assert convert("acme/gptq", "--dry-run").returncode == 0
+    assert not together.broken
+    assert asked_of_shards(hub) == {"model.safetensors": 1}
+    assert hub.sent(".safetensors") < (folder / "model.safetensors").stat().st_size / 50
+    assert_converted(convert("acme/gptq"), out, folder)
 
 
 @pytest.mark.parametrize(("fault", "xet"), [(503, False), (403, False), ("cut", False), (404, True)])
