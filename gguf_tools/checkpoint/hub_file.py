@@ -104,6 +104,10 @@ class HubFile:
         self.local = local
         return local
 
+    def make_local(self) -> None:
+        if self.keep and not self.local:
+            self.download()
+
     def stop(self) -> None:
         self._download.stop()
 

@@ -29,7 +29,14 @@ def read_pickled(blob: Blob, reader: Reader) -> list[StoredTensor]:
         if _is_where_torch_says(state, records, blob, reader):
             return [_in_place(name, tensor, blob) for name, tensor in state.items()]
     # torch's format before 1.6, or an archive that another program packed again.
+    _make_local(blob)
     return list(stored_tensors(_load(blob, reader, "cpu")).values())
+
+
+def _make_local(blob: Blob) -> None:
+    """A hub's file is downloaded, and so checked, for the tensors that lie in it. These are copied out of it."""
+    if make_local := getattr(blob, "make_local", None):
+        make_local()
 
 
 def _load(blob: Blob, reader: Reader, device: str) -> Mapping[str, torch.Tensor]:
@@ -95,6 +102,7 @@ def _in_place(name: str, tensor: torch.Tensor, blob: Blob) -> StoredTensor:
 
 
 def _read_view(outline: torch.Tensor, blob: Blob) -> torch.Tensor:
+    _make_local(blob)
     with Reader() as reader:
         data = reader.read(blob, _offset(outline), outline.untyped_storage().nbytes())
     view = torch.frombuffer(data, dtype=outline.dtype).as_strided(

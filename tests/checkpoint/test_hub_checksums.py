@@ -11,7 +11,7 @@ import pytest
 from gguf_tools.checkpoint.checksums import has_checksum
 from gguf_tools.storage import LocalFile
 from tests.support.command import assert_refused, run
-from tests.support.corpus import LLAMA
+from tests.support.corpus import LLAMA, writable_copy
 from tests.support.hub import assert_converted
 
 SHARD = "model-00002-of-00004.safetensors"
@@ -117,6 +117,25 @@ def test_a_plan_with_a_damaged_scale_is_not_written(hub, convert, out, read_from
     assert_refused(convert("acme/tiny"), f"{SHARD}: was damaged when the plan was made")
     assert not out.exists()
     assert_converted(convert("acme/tiny"), out)
+
+
+@pytest.mark.parametrize("kind", ["in place", "before torch 1.6", "view"])
+def test_a_pickle_is_checked_however_it_is_read(hub, convert, tmp_path, kind):
+    import torch
+    from safetensors.torch import load_file
+
+    folder, state = writable_copy(LLAMA, tmp_path), {}
+    for path in folder.glob("*.safetensors*"):
+        state |= load_file(path) if path.suffix == ".safetensors" else {}
+        path.unlink()
+    name = "model.embed_tokens.weight"
+    embedding = state.pop(name).T.contiguous().T if kind == "view" else state.pop(name)
+    first, second = (folder / f"pytorch_model-0000{number}-of-00002.bin" for number in (1, 2))
+    torch.save({name: embedding}, first, _use_new_zipfile_serialization=kind != "before torch 1.6")
+    torch.save(state, second)
+    hub.add("acme/old", folder)
+    damage_downloads(hub, first.name, first.stat().st_size // 2)
+    assert_refused(convert("acme/old"), f"{first.name}: arrived without the checksum")
 
 
 def test_streaming_checks_small_files_and_says_that_it_cannot_check_weights(hub, convert):
