@@ -13,6 +13,7 @@ from gguf_tools.errors import OptionError
 PathLike = str | os.PathLike[str]
 
 HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*(@[^\s@]+)?", re.ASCII)
+URL = re.compile(r"(?:https?|hf)://|(?:huggingface|hf)\.co/", re.IGNORECASE)
 SUFFIXES = (".gguf", ".safetensors", ".bin", ".json")
 
 OUTTYPES = ("auto", "bf16", "f16", "f32", "q8_0", "nvfp4", "q4_k_m", "q5_k_m", "q6_k", "q4_0")
@@ -104,6 +105,11 @@ def is_hub_id(text: str, folder: PathLike = "") -> bool:
     if not HUB_ID.fullmatch(text) or os.path.lexists(os.path.join(folder, text)):
         return False
     return "@" in text or not (os.path.isdir(os.path.join(folder, text.partition("/")[0])) or text.endswith(SUFFIXES))
+
+
+def is_url(text: str, folder: PathLike = "") -> bool:
+    """Not if it is a path from `folder`."""
+    return bool(URL.match(text)) and not os.path.lexists(os.path.join(folder, text))
 
 
 def is_template(text: str) -> bool:

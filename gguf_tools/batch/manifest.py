@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, cast
 
 from gguf_tools.batch.jobs import Job
 from gguf_tools.errors import OptionError
-from gguf_tools.options import PATH_OPTIONS, Options, check_options, is_hub_id, is_template
+from gguf_tools.options import PATH_OPTIONS, Options, check_options, is_hub_id, is_template, is_url
 from gguf_tools.storage import Folder, LocalFile
 
 Table = dict[str, Any]
@@ -64,7 +64,7 @@ def _table(table: Table, path: Path) -> Table:
 def _may_be_no_path(key: str, value: str, folder: Path) -> bool:
     if key == "chat_template":
         return is_template(value)
-    return key == "target" or (key in ("source", "tokenizer") and is_hub_id(value, folder))
+    return key == "target" or (key in ("source", "tokenizer") and (is_hub_id(value, folder) or is_url(value, folder)))
 
 
 def _dotted(table: Table, start: str = "") -> Table:
