@@ -105,9 +105,11 @@ def _print_supported_models() -> None:
 
 
 def _prepare(arguments: argparse.Namespace) -> "Conversion":
+    from gguf_tools.checkpoint.sources import without_url
     from gguf_tools.pipeline import plan_conversion, read_source
 
-    model, remote = arguments.model, arguments.remote
+    remote = arguments.remote
+    model = without_url(arguments.model) if remote else arguments.model
     options = Options(
         outtype=arguments.outtype,
         target=arguments.target,

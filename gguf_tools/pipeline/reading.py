@@ -13,6 +13,7 @@ from gguf_tools import limits
 from gguf_tools.architectures import Family, find_family, map_model, source_shapes
 from gguf_tools.architectures.scope import stand_in
 from gguf_tools.checkpoint import Card, memory_tensors, open_checkpoint, open_folder, read_card, read_config
+from gguf_tools.checkpoint.sources import without_url
 from gguf_tools.errors import OptionError, Problems, SourceError, UnsupportedError
 from gguf_tools.gguf_file import Metadata, is_gguf, read_file
 from gguf_tools.gguf_file.splits import PART
@@ -148,5 +149,6 @@ def _provenance(folder: Folder, options: Options) -> Metadata:
     if pre := options.get("pre_tokenizer"):
         overrides.append(f"--pre-tokenizer {pre}")
     if tokenizer := options.get("tokenizer"):
-        overrides.append(f"--tokenizer {os.fsencode(Path(os.path.abspath(tokenizer)).name).decode(errors='replace')}")
+        name = Path(os.path.abspath(without_url(tokenizer))).name
+        overrides.append(f"--tokenizer {os.fsencode(name).decode(errors='replace')}")
     return keys | ({"gguf_tools.overrides": overrides} if overrides else {})
