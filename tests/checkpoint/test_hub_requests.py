@@ -199,3 +199,19 @@ sys.stdin.readline()
         assert process.communicate() == ("no thread is left\n", "")
     assert not out.with_name("cancelled.gguf").exists()
     assert gguf_data(out) == gguf_data(gguf_tools.convert(QWEN2, out.with_name("local.gguf"), sync=False).output)
+
+
+def test_planning_and_downloading_need_no_threads(hub):
+    script = """
+import threading
+from gguf_tools.output import Watch
+from gguf_tools.pipeline import plan_conversion
+
+def refuse(_):
+    raise RuntimeError("can't start new thread")
+
+threading.Thread.start = refuse
+plan_conversion("acme/tiny", {}).fetch(Watch())
+"""
+    subprocess.run([sys.executable, "-c", script], env=hub.environment(), check=True)
+    assert {path.name for path in LLAMA.glob("*.safetensors")} <= set(hub.cached())

@@ -203,10 +203,10 @@ class _Handler(BaseHTTPRequestHandler):
         return self.send_content(file, 206 if asked else 200, headers, body)
 
     def give_xet_token(self):
-        expiry = int(time.time()) + 3600
-        self.answer(
-            200, {"X-Xet-Cas-Url": self.hub.storage_url, "X-Xet-Access-Token": "xet", "X-Xet-Token-Expiration": expiry}
-        )
+        """huggingface_hub reads it from the headers, and hf_xet from the body."""
+        token = {"casUrl": self.hub.storage_url, "accessToken": "xet", "exp": int(time.time()) + 3600}
+        names = "X-Xet-Cas-Url", "X-Xet-Access-Token", "X-Xet-Token-Expiration"
+        self.answer(200, dict(zip(names, token.values(), strict=True)), json.dumps(token).encode())
 
     def xet_file(self, xet_hash):
         files = (file for folder in self.hub.folders.values() for file in folder.iterdir())
