@@ -14,6 +14,7 @@ from gguf_tools import limits
 from gguf_tools.architectures import Family, all_families, find_family, map_model, outline_model
 from gguf_tools.architectures.mtp import NOT_WANTED
 from gguf_tools.checkpoint import Card, memory_tensors, open_checkpoint, open_folder, read_card, read_config
+from gguf_tools.checkpoint.sources import without_url
 from gguf_tools.errors import OptionError, Problems, SourceError, UnsupportedError
 from gguf_tools.gguf_file import Metadata, is_gguf, read_file
 from gguf_tools.gguf_file.splits import PART
@@ -83,13 +84,13 @@ def _read_checkpoint(
             model = map_model(family, recognize(tensors, declared), folder, config, options)
         model.warnings += checkpoint.warnings + declared.notes
 
-    model.warnings += folder.notes
     card = read_card(folder, config, model)
     model.metadata = card.metadata | _provenance(folder, options) | model.metadata
     if with_tokenizer:
         tokenizer = _read_tokenizer(folder, config, model.architecture, model.vocabulary_size, options)
         model.metadata |= tokenizer.metadata | {"general.name": tokenizer.fit_name(card.name)}
         model.warnings += tokenizer.warnings
+    model.warnings += folder.notes
     shards = tuple({tensor.blob: None for tensor in tensors.values()})
     return Source(folder, model, card, shards, frozenset(shards) - _used(tensors, model))
 
@@ -97,7 +98,8 @@ def _read_checkpoint(
 def _read_tokenizer(folder: Folder, config: Settings, architecture: str, size: int, options: Options) -> Tokenizer:
     elsewhere = options.get("tokenizer")
     home = open_folder(elsewhere, options.get("stream", False)) if elsewhere else folder
-    return read_tokenizer(home, config, architecture, size, options.get("pre_tokenizer"), model_folder=folder)
+    tokenizer = read_tokenizer(home, config, architecture, size, options.get("pre_tokenizer"), model_folder=folder)
+    return replace(tokenizer, warnings=[*tokenizer.warnings, *home.notes]) if elsewhere else tokenizer
 
 
 @contextmanager
@@ -163,5 +165,6 @@ def _provenance(folder: Folder, options: Options) -> Metadata:
     if pre := options.get("pre_tokenizer"):
         overrides.append(f"--pre-tokenizer {pre}")
     if tokenizer := options.get("tokenizer"):
-        overrides.append(f"--tokenizer {os.fsencode(Path(os.path.abspath(tokenizer)).name).decode(errors='replace')}")
+        name = Path(os.path.abspath(without_url(tokenizer))).name
+        overrides.append(f"--tokenizer {os.fsencode(name).decode(errors='replace')}")
     return keys | ({"gguf_tools.overrides": overrides} if overrides else {})
