@@ -47,8 +47,8 @@ def convert(
     or a stream, which gets the `plan(...).size` bytes in order. `progress(done, total)` is called on the calling
     thread, with bytes. Setting `cancel` raises `CancelledError`.
     """
-    from gguf_tools.output import Watch
     from gguf_tools.pipeline import prepare
+    from gguf_tools.progress import Watch
 
     watch = Watch(progress, cancel)
     return watch.wait_for(lambda: prepare(source, out, options)).write(threads, sync, watch)
@@ -88,7 +88,7 @@ def verify(
     A wrong file raises nothing: the result's `ok` is false, and its `faults` say why.
     """
     from gguf_tools import verification
-    from gguf_tools.output import Watch
+    from gguf_tools.progress import Watch
 
     return verification.verify(
         source,
@@ -122,13 +122,13 @@ def convert_many(
     and `finished(result)` are called on the calling thread. Setting `cancel` raises `CancelledError`.
     """
     from gguf_tools.batch.run import Batch
-    from gguf_tools.output import Watch
+    from gguf_tools.progress import Watch
 
     return Batch(executor, workers, threads, sync, force, Watch(progress, cancel), finished).run(list(jobs), dry_run)
 
 
 def _as_one_step(read: Callable[[], T], progress: Progress | None, cancel: threading.Event | None) -> T:
-    from gguf_tools.output import Watch
+    from gguf_tools.progress import Watch
 
     watch = Watch(progress, cancel)
     watch.tick(0, 1)

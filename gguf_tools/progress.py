@@ -45,8 +45,14 @@ class Watch:
         return results[0]
 
 
-def on_threads(work: Callable[[threading.Event], None], count: int, poll: Callable[[], None]) -> None:
-    """Runs `work` so many times at once, and `poll` meanwhile. If either raises, the event asks the others to stop.
+def on_threads(
+    work: Callable[[threading.Event], None],
+    count: int,
+    poll: Callable[[], None],
+    abort: Callable[[], None] = lambda: None,
+) -> None:
+    """Runs `work` so many times at once, and `poll` meanwhile. If either raises, the event asks the others to stop,
+    and `abort` frees those that are waiting.
 
     Where the system grants fewer threads, those must do; if it grants none, this one does the work.
     """
@@ -73,10 +79,12 @@ def on_threads(work: Callable[[threading.Event], None], count: int, poll: Callab
             while thread.is_alive() and not failures:
                 thread.join(TICK)
                 poll()
-    finally:
+        if failures:
+            raise failures[0]
+    except BaseException:
         stop.set()
+        abort()
         deadline = time.monotonic() + PATIENCE
         for thread in threads:
             thread.join(max(0, deadline - time.monotonic()))
-    if failures:
-        raise failures[0]
+        raise

@@ -32,7 +32,7 @@ def exposure(path):
 @pytest.mark.parametrize("dead_rows", [0, 200])
 def test_a_matrix_moves_as_far_as_its_values_allow(outlier, dead_rows):
     tensors = as_nvfp4("weight", heavy_tailed(0, outlier, dead_rows))
-    found, expected = written(recognized(tensors)), stored_nvfp4(tensors, "weight")
+    found, expected = written(recognized(tensors), headroom=True), stored_nvfp4(tensors, "weight")
     assert nmse(found.values, expected) <= WEIGHT_NMSE
     assert nmse(found.values[8:], expected[8:]) <= 10 * WEIGHT_NMSE  # nor does the outlier hide a loss
     assert np.median(np.abs(found.values[:56] / found.sides["scale"])) < 4
@@ -42,7 +42,7 @@ def test_fp8_moves_too_because_cuda_may_widen_it_to_fp16():
     values = heavy_tailed(0)
     scale = np.abs(values).max() / np.float32(448)
     codes = (values / scale).astype(E4M3)
-    found = written(recognized({"weight": codes, "weight_scale": scale}), target="latest")
+    found = written(recognized({"weight": codes, "weight_scale": scale}), target="latest", headroom=True)
     assert found.tensor.type.name == "F8_E4M3"
     assert found.sides["scale"] / scale >= 4
     assert nmse(found.values, codes.astype(np.float32) * scale) <= WEIGHT_NMSE

@@ -110,7 +110,7 @@ def test_one_expert_with_a_trivial_scale_keeps_its_place(tmp_path, out):
     folder = writable_copy(MIXTRAL, tmp_path)
     with edit_tensors(folder) as tensors:
         tensors["model.layers.0.block_sparse_moe.experts.2.w2.weight_scale_2"] = np.array(1, np.float32)
-    gguf_tools.convert(folder, out)
+    gguf_tools.convert(folder, out, target="latest")
     assert list(gguf_values(out)["blk.0.ffn_down_exps.scale"] == 1) == [False, False, True, False]
 
 

@@ -14,7 +14,7 @@ from typing import IO, Self
 from gguf_tools.batch.jobs import JobResult
 from gguf_tools.batch.task import Task, run_task
 from gguf_tools.errors import CancelledError, ConversionError
-from gguf_tools.output import Watch
+from gguf_tools.progress import Watch
 
 # Ctrl-C reaches the whole process group, but it is the parent that stops its workers.
 START = """
@@ -56,7 +56,10 @@ class Processes:
             _close(worker.stdout)
 
     def submit(self, task: Task, watch: Watch) -> Future[JobResult]:
-        return self._threads.submit(self._run, task, watch)
+        try:
+            return self._threads.submit(self._run, task, watch)
+        except RuntimeError:
+            raise ConversionError("The batch: may start no more threads. Raise the limit, or use fewer jobs.") from None
 
     def _run(self, task: Task, watch: Watch) -> JobResult:
         worker = self._worker()

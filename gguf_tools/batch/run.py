@@ -12,8 +12,8 @@ from gguf_tools.batch.jobs import BatchReport, Job, JobResult
 from gguf_tools.batch.processes import Processes
 from gguf_tools.batch.task import Task, as_failure, run_task
 from gguf_tools.errors import CancelledError, OptionError, OutputError
-from gguf_tools.output import Watch, clear_abandoned, usable_cores
-from gguf_tools.output.workers import TICK
+from gguf_tools.output import clear_abandoned, usable_cores
+from gguf_tools.progress import TICK, Watch
 
 
 @dataclass

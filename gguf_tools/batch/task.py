@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from gguf_tools.batch.jobs import Job, JobResult, Status
 from gguf_tools.batch.stamp import Stamp
 from gguf_tools.errors import ConversionError
-from gguf_tools.output import Watch
 from gguf_tools.output.destination import unwritable
 from gguf_tools.pipeline import Conversion, plan_conversion
+from gguf_tools.progress import Watch
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from huggingface_hub.hf_api import RepoSibling
 
 from gguf_tools.checkpoint.download import Download
 from gguf_tools.checkpoint.hub_file import Commit, HubFile, cached_checksum
-from gguf_tools.checkpoint.local import TEMPLATES, local_folder
+from gguf_tools.checkpoint.local import ADAPTER, TEMPLATES, adapter_notes, local_folder
 from gguf_tools.checkpoint.retries import NETWORK_ERRORS, hub_failure, retry
 from gguf_tools.errors import SourceError
 from gguf_tools.storage import Blob, Folder, LocalFile
@@ -41,6 +41,8 @@ def hub_folder(name: str, keep: bool) -> Folder:
         for file in info.siblings or ()
         if re.fullmatch(rf"(?:{TEMPLATES}/)?[^./\\][^/\\]*", file.rfilename)
     }
+    places = (file.rfilename.partition("/") for file in info.siblings or ())
+    commit.notes.extend(adapter_notes(subfolder for subfolder, _, name in places if name == ADAPTER))
     if keep and "config.json" in files:
         # Asked for by the revision's name, so that the cache learns its commit and can answer offline.
         with suppress(*NETWORK_ERRORS):

@@ -18,7 +18,7 @@ from gguf_tools.options import Options
 if TYPE_CHECKING:
     from gguf_tools.pipeline import Conversion
 
-SOURCE_HELP = "A checkpoint's folder, a hub id as org/model[@revision], or a GGUF file."
+SOURCE_HELP = "A checkpoint's folder, a hub id as org/model[@revision] or its page's URL, or a GGUF file."
 
 
 @flags.with_options
@@ -46,7 +46,7 @@ def convert(
 def carry_out(
     conversion: "Conversion", *, dry_run: bool, as_json: bool = False, threads: int | None = None, sync: bool = True
 ) -> None:
-    from gguf_tools.output import Watch
+    from gguf_tools.progress import Watch
 
     if dry_run:
         report = conversion.report()

@@ -33,8 +33,8 @@ def probe(
 ) -> None:
     """Measure which scales your llama.cpp applies, and which types it loads."""
     from gguf_tools import probing
-    from gguf_tools.output import Watch
     from gguf_tools.planning.profiles import profile_text
+    from gguf_tools.progress import Watch
 
     if output:
         probing.check_profile_path(output)

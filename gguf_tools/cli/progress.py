@@ -26,10 +26,10 @@ def progress_display(verb: str) -> Iterator[Callable[[int, int], None]]:
         progress.TimeRemainingColumn(),
     )
     with progress.Progress(
-        *columns, console=console.Console(stderr=True), transient=True, redirect_stdout=False
+        *columns, console=console.Console(stderr=True), transient=True, auto_refresh=False, redirect_stdout=False
     ) as bar:
         task = bar.add_task(verb, total=None)
-        yield lambda done, total: bar.update(task, completed=done, total=total)
+        yield lambda done, total: bar.update(task, completed=done, total=total, refresh=True)
 
 
 def _plain_lines(verb: str) -> Callable[[int, int], None]:

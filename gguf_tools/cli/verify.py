@@ -42,7 +42,7 @@ def verify(
 ) -> None:
     """Compare a GGUF file with its source, value by value. Exits with 1 if it is wrong."""
     from gguf_tools import verification
-    from gguf_tools.output import Watch
+    from gguf_tools.progress import Watch
 
     options = Options(
         chat_template=chat_template,

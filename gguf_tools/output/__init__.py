@@ -6,13 +6,11 @@ from gguf_tools.output.layout import Layout
 from gguf_tools.output.ordered import write_stream
 from gguf_tools.output.partial import clear_abandoned
 from gguf_tools.output.splits import SplitLimits, lay_out, split_paths
-from gguf_tools.output.workers import Watch
 from gguf_tools.output.write import write_files
 
 __all__ = [
     "Layout",
     "SplitLimits",
-    "Watch",
     "check_destination",
     "clear_abandoned",
     "lay_out",

@@ -31,7 +31,7 @@ def reported_errors(losses: Iterable[tuple[PlannedTensor, Loss]]) -> dict[str, f
 def _bar(tensor: PlannedTensor) -> float:
     """Several times what the type costs anyway. Each bit quarters that, and codes that are kept cost nothing."""
     bits = 8 * tensor.type.block_bytes / tensor.type.block_values
-    return LEAST_BAR if tensor.method in (Method.KEPT, Method.CARRIED) else max(LEAST_BAR, 16 * 4.0**-bits)
+    return LEAST_BAR if tensor.method in (Method.KEPT, Method.CARRIED) else max(LEAST_BAR, 8 * 4.0**-bits)
 
 
 def _vanished(tensor: PlannedTensor, nmse: float) -> UnsupportedError:

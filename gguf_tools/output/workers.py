@@ -11,9 +11,7 @@ from gguf_tools.output.layout import Chunk, Layout
 from gguf_tools.output.losses import reported_errors
 from gguf_tools.output.render import render
 from gguf_tools.planning import PlannedTensor
-from gguf_tools.progress import TICK as TICK
-from gguf_tools.progress import Watch as Watch
-from gguf_tools.progress import on_threads
+from gguf_tools.progress import Watch, on_threads
 from gguf_tools.storage import Reader
 from gguf_tools.weights import Loss
 

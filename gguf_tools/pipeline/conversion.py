@@ -11,7 +11,6 @@ from gguf_tools.options import InMemory, Options, PathLike, Writable, check_opti
 from gguf_tools.output import (
     Layout,
     SplitLimits,
-    Watch,
     check_destination,
     clear_abandoned,
     lay_out,
@@ -25,6 +24,7 @@ from gguf_tools.pipeline.fetching import Remote, download
 from gguf_tools.pipeline.reading import Source, read_source
 from gguf_tools.planning import Plan, PlannedTensor, TypePolicy, make_plan, resolve_target
 from gguf_tools.planning.targets import DEFAULT_TARGET
+from gguf_tools.progress import Watch
 from gguf_tools.report import Report, TensorReport
 from gguf_tools.storage import LocalFile
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from gguf_tools.errors import OptionError, SourceError
 from gguf_tools.options import PathLike
-from gguf_tools.output import Watch
 from gguf_tools.probing.library import Library
 from gguf_tools.probing.runtime import Runtime
 from gguf_tools.probing.tools import RESULTS, Tools
+from gguf_tools.progress import Watch
 
 PACKAGE = "llama-cpp-python"
 # The folder itself, a prefix, a source tree, llama-cpp-python or its environment, and the prefix of a bin folder.

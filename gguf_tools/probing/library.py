@@ -5,7 +5,6 @@ import subprocess
 import sys
 import time
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from gguf_tools.probing.devices import CPU, Device
-from gguf_tools.probing.runtime import CONTEXT, POLL_SECONDS, Answer, Node, RefusedError, Runtime, kill
+from gguf_tools.probing.runtime import CONTEXT, Answer, Node, RefusedError, Runtime, kill
+from gguf_tools.progress import on_threads
 
 SCRIPT = Path(__file__).with_name("library_child.py")
 
@@ -61,25 +61,18 @@ class Library(Runtime):
 
     def _exchange(self, request: bytes) -> bytes:
         """The child's next line, or nothing if it has ended."""
-        child, line, since = self._child, b"", time.monotonic()
+        child, lines, since = self._child, list[bytes](), time.monotonic()
         assert child
         assert child.stdin
         assert child.stdout
         with suppress(OSError):
             child.stdin.write(request)
             child.stdin.flush()
-        with ThreadPoolExecutor(1) as listener:
-            try:
-                heard = listener.submit(child.stdout.readline)
-                while not wait([heard], POLL_SECONDS).done:
-                    self.keep_waiting(since)
-                line = heard.result()
-            finally:
-                if not line:
-                    kill(child)  # which also frees the listener
-        if not line:
+        read = child.stdout.readline
+        on_threads(lambda _: lines.append(read()), 1, lambda: self.keep_waiting(since), abort=lambda: kill(child))
+        if not lines[0]:
             self._stop()
-        return line
+        return lines[0]
 
     def _stop(self) -> None:
         if self._child:

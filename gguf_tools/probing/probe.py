@@ -6,7 +6,6 @@ from gguf_tools import ggml
 from gguf_tools.architectures import Family, all_families
 from gguf_tools.errors import OptionError, OutputError
 from gguf_tools.options import PathLike
-from gguf_tools.output import Watch
 from gguf_tools.planning.builds import NEWER_TYPES, Build, Effect
 from gguf_tools.probing.abilities import loaded_types, other_features
 from gguf_tools.probing.devices import CPU, Device
@@ -15,6 +14,7 @@ from gguf_tools.probing.layouts import layouts
 from gguf_tools.probing.runtime import Runtime
 from gguf_tools.probing.specimen import Specimen, tiny_model
 from gguf_tools.probing.trial import Trial
+from gguf_tools.progress import Watch
 
 MEASURED = "this build"
 
@@ -67,7 +67,7 @@ def _measure(runtime: Runtime, families: list[Family], device: Device) -> Build:
         known |= {slot: _both(effect, known.get(slot, effect)) for slot, effect in found.items()}
     runtime.watch.tick(len(families), len(families))
     return Build(
-        MEASURED, frozenset(features), effects, frozenset(name for name in types if not types[name]), device.name
+        MEASURED, frozenset(features), effects, frozenset(name for name in types if not types[name]), device=device.name
     )
 
 

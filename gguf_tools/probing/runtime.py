@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import IO, NamedTuple, Self
 
 from gguf_tools.errors import SourceError
-from gguf_tools.output import Watch
 from gguf_tools.probing.devices import CPU, Device, named_gpu, weights_reached_a_gpu
+from gguf_tools.progress import Watch
 from gguf_tools.storage import Array
 
 CONTEXT = 256

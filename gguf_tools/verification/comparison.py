@@ -18,6 +18,7 @@ from gguf_tools.verification.values import BAND_VALUES, Values, decoded
 from gguf_tools.weights.headroom import MOST_HALVINGS
 
 SAMPLE_VALUES = 2048  # by which an expert is recognized
+SMALLEST_E4M3 = 2.0**-9
 DECODED, COMPUTED = 1e-6, 1e-5  # relative errors of F32 arithmetic: a few products, or exponentials and powers
 
 
@@ -143,5 +144,14 @@ def _tolerance(pair: Pair) -> Tolerance:
     )
     earlier = min((kind for kind in pair.earlier if {kind.name} != source), key=bits_of, default=None)
     arithmetic = 0 if is_copy else COMPUTED if "" in source else DECODED
-    side_scale = max(abs(piece.scale) for piece in (*pair.expected.pieces, *pair.found.pieces))
-    return Tolerance(kind, source, arithmetic, side_scale, earlier, pair.is_weighted)
+    return Tolerance(kind, source, arithmetic, _shift_step(pair, source, kind), earlier, pair.is_weighted)
+
+
+def _shift_step(pair: Pair, source: set[str], kind: ggml.TensorType) -> float:
+    stated, written = (max(abs(piece.scale) for piece in side.pieces) for side in (pair.expected, pair.found))
+    for name, largest_code in ("NVFP4", 6), ("F8_E4M3", 1):
+        if source == {name} == {kind.name} and written != 1:
+            return largest_code * SMALLEST_E4M3 * max(stated, written)
+        if source == {name} and ggml.TYPES[name] in pair.earlier:  # by how much is no longer known
+            return largest_code * SMALLEST_E4M3 * stated * (1 << MOST_HALVINGS)
+    return 0

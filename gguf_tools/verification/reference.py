@@ -8,9 +8,9 @@ from gguf_tools.checkpoint import open_folder
 from gguf_tools.gguf_file import Header, is_gguf, read_file
 from gguf_tools.model import Fallback, Model
 from gguf_tools.options import Options, PathLike
-from gguf_tools.output import Watch
 from gguf_tools.pipeline import read_source
 from gguf_tools.pipeline.fetching import Remote, download
+from gguf_tools.progress import Watch
 from gguf_tools.repair.layouts import older_layouts
 from gguf_tools.verification.checkpoints import reread
 from gguf_tools.verification.files import file_weights

@@ -20,7 +20,6 @@ FLOAT_FORMATS = {"F32": (24, 2.0**-149), "F16": (11, 2.0**-24), "BF16": (8, 2.0*
 FOUR_BITS = {"NVFP4", "MXFP4", "INT4"}
 # For the types that can carry 4-bit codes: the share of a block's largest value that rounding its scales may cost.
 CARRIERS = {"Q6_K": 1 / 100, **dict.fromkeys(("Q4_0", "Q4_1", "Q5_0", "Q5_1"), 1 / 64)}
-SHIFTED = {"NVFP4": 6, "F8_E4M3": 1}  # the largest code that an E4M3 number multiplies
 THROUGH_BF16 = 2.0**-8
 FP16_STEP = 2.0**-24  # of a block's scale, at its smallest
 SMALLEST_BLOCK = 32
@@ -31,7 +30,7 @@ class Tolerance:
     kind: ggml.TensorType
     schemes: Collection[str]  # of the source
     arithmetic: float  # the relative error of working out the source's values in F32
-    side_scale: float = 1  # the largest beside it
+    shift_step: float = 0  # between its smallest values, if a power of two may have moved into a side scale
     earlier: ggml.TensorType | None = None  # the coarsest other type that it has been through
     is_weighted: bool = False  # by an importance matrix, which may sacrifice any value of a column that is never used
 
@@ -51,7 +50,7 @@ class Tolerance:
     def bounds(self, blocks: Array) -> tuple[Array, Array]:
         """`close` and `loose`, for the source's values in rows of `block`."""
         sizes, name = np.abs(blocks), self.kind.name
-        slack = self.arithmetic * sizes
+        slack = self.arithmetic * sizes + self._shifted(sizes)
         if name in FLOAT_FORMATS and not self.earlier:
             precision, smallest = FLOAT_FORMATS[name]
             half_steps = np.ldexp(np.sign(sizes), np.frexp(sizes)[1] - precision - 1)
@@ -65,11 +64,15 @@ class Tolerance:
             loose = 2 * loose + THROUGH_BF16 * sizes
             return loose, loose
         if set(self.schemes) == {name}:
-            return slack + self._shifted(sizes), loose
+            return slack, loose
         if name == "Q8_0":
-            return largest / 253 + sizes * (2.0**-10 + THROUGH_BF16 * bool(self.arithmetic)) + 64 * FP16_STEP, loose
+            return largest / 253 + sizes * (
+                2.0**-10 + THROUGH_BF16 * bool(self.arithmetic)
+            ) + slack + 64 * FP16_STEP, loose
         if name in CARRIERS and FOUR_BITS.issuperset(self.schemes):
-            return largest * CARRIERS[name] + 32 * FP16_STEP, loose
+            # Q6_K multiplies a subnormal scale's rounding by thousands.
+            rounding = np.minimum(2048 * FP16_STEP, largest / 16) if name == "Q6_K" else 0
+            return largest * CARRIERS[name] + rounding + slack + 32 * FP16_STEP, loose
         return loose, loose
 
     def not_nearest(self, lattice: Lattice, blocks: Array, found: Array) -> Array:
@@ -87,8 +90,8 @@ class Tolerance:
 
     def _shifted(self, sizes: Array) -> Array | float:
         """Moving a power of two into the side scale rounds the E4M3 numbers that it makes subnormal."""
-        step = SHIFTED.get(self.kind.name, 0) * 2.0**-9 * self.side_scale
-        return np.where(sizes < 9 * step, np.minimum(sizes, step) * 1.001, 0) if step and self.side_scale != 1 else 0
+        step = self.shift_step
+        return np.where(sizes < 9 * step, np.minimum(sizes, step) * 1.01, 0) if step else 0
 
     @property
     def _bits(self) -> float:

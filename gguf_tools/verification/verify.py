@@ -9,11 +9,12 @@ from gguf_tools.errors import OptionError, UnsupportedError, some_of
 from gguf_tools.findings import Fault, Verification
 from gguf_tools.gguf_file import Header, read_file
 from gguf_tools.options import Options, PathLike, check_options
-from gguf_tools.output import Watch, usable_cores
+from gguf_tools.output import usable_cores
 from gguf_tools.planning import Target, resolve_target
 from gguf_tools.planning.builds import known_builds
 from gguf_tools.planning.verdicts import Contents
 from gguf_tools.probing import CPU, Device, Runtime, find_runtime, measure
+from gguf_tools.progress import Watch
 from gguf_tools.storage import Reader
 from gguf_tools.verification import habits
 from gguf_tools.verification.choices import type_faults, unchecked_notes

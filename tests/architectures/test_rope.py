@@ -86,7 +86,8 @@ def test_the_comparison_fails_when_any_rope_setting_is_lost(settings, tmp_path, 
 @pytest.mark.parametrize(
     ("model_type", "key", "rope"),
     [
-        ("llama", "rope_type", {"rope_type": "dynamic", "factor": 2.0}),
+        ("llama", "rope_type", {"rope_type": "ntk", "factor": 2.0}),
+        ("llama", "alpha", {"rope_type": "dynamic", "alpha": 1000.0}),
         ("llama", "mrope_section", {"mrope_section": [8, 12, 12]}),
         ("llama", "partial_rotary_factor", {"partial_rotary_factor": 0.5}),
         ("llama", "rope_theta", {"rope_theta": 1}),

@@ -204,7 +204,7 @@ sys.stdin.readline()
 def test_planning_and_downloading_need_no_threads(hub):
     script = """
 import threading
-from gguf_tools.output import Watch
+from gguf_tools.progress import Watch
 from gguf_tools.pipeline import plan_conversion
 
 def refuse(_):

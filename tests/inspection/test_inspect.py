@@ -91,7 +91,7 @@ def test_an_architecture_that_was_not_measured_is_not_vouched_for(out):
 
 
 def test_a_checkpoint_and_its_file_show_the_same_scales(out):
-    gguf_tools.convert(MIXTRAL, out, sync=False)
+    gguf_tools.convert(MIXTRAL, out, target="latest", sync=False)  # which moves no power of two into them
     stored = read_tensors(MIXTRAL)
     scales = [stored[f"model.layers.1.block_sparse_moe.experts.{i}.w2.weight_scale_2"].item() for i in range(4)]
     for path in MIXTRAL, out:

@@ -101,7 +101,7 @@ def test_the_bytes_do_not_depend_on_the_threads(outtype, tmp_path, monkeypatch):
 def test_a_mix_spares_4_bit_codes_where_the_target_runs_them(out):
     report = gguf_tools.convert(QWEN2, out, outtype="q4_k_m", sync=False)
     assert [types(report)[f"blk.0.{slot}.weight"] for slot in ("attn_q", "ffn_up")] == ["NVFP4", "Q4_K"]
-    assert "--dequantize would round them again" in str(report.warnings)
+    assert "--dequantize would send them to Q4_K_M" in str(report.warnings)
     assert 1e-3 < next(tensor.error for tensor in report.tensors if tensor.name == "blk.0.ffn_up.weight") < 1e-2
 
 

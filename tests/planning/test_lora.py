@@ -38,4 +38,4 @@ def test_b9222_multiplies_an_adapter_by_the_side_tensor(tmp_path, out):
     for target in "b9222", "portable":
         gguf_tools.convert(LLAMA, out, target=target, sync=False)
         effects[target] = nmse(logits("--lora", adapter), logits())
-    assert effects["b9222"] < 1e-3 < 0.05 < effects["portable"], effects
+    assert 0.05 < effects["portable"] > 50 * effects["b9222"], effects

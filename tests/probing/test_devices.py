@@ -8,12 +8,12 @@ import pytest
 import gguf_tools
 from gguf_tools import ggml
 from gguf_tools.architectures import all_families
-from gguf_tools.output import Watch
 from gguf_tools.planning.builds import Effect
 from gguf_tools.planning.profiles import read_profile
 from gguf_tools.probing import CPU, Device, find_runtime, probe
 from gguf_tools.probing.specimen import Specimen, tiny_model
 from gguf_tools.probing.trial import Trial
+from gguf_tools.progress import Watch
 from tests.support.command import assert_refused, run
 from tests.support.corpus import LLAMA
 from tests.support.files import gguf_tensors

@@ -8,10 +8,10 @@ import pytest
 
 import gguf_tools
 from gguf_tools.architectures import all_families
-from gguf_tools.output import Watch
 from gguf_tools.probing import RefusedError, find_runtime, probe
 from gguf_tools.probing.specimen import PROMPT, Specimen, tiny_model
 from gguf_tools.probing.trial import Trial
+from gguf_tools.progress import Watch
 from tests.support.command import assert_refused, run
 from tests.support.corpus import LLAMA, QWEN2
 from tests.support.files import gguf_metadata

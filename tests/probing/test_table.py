@@ -4,11 +4,11 @@ import pytest
 
 from gguf_tools import ggml
 from gguf_tools.architectures import all_families
-from gguf_tools.output import Watch
 from gguf_tools.planning.builds import LAYOUTS, Effect, known_builds
 from gguf_tools.probing import probe
 from gguf_tools.probing.layouts import layouts
 from gguf_tools.probing.specimen import tiny_model
+from gguf_tools.progress import Watch
 from tests.support.runtimes import RUNTIMES
 
 BUILDS = dict(zip(("0.3.21", "b9222", "0.3.38"), known_builds(), strict=True))

@@ -7,8 +7,8 @@ import psutil
 import pytest
 
 import gguf_tools
-from gguf_tools.output import Watch
 from gguf_tools.probing import find_runtime
+from gguf_tools.progress import Watch
 from tests.support.command import assert_refused, run
 from tests.support.corpus import LLAMA
 from tests.support.runtimes import need

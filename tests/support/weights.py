@@ -1,6 +1,6 @@
 """Single weights, from stored tensors to what a GGUF file holds, without a model around them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import gguf
 import ml_dtypes
@@ -11,6 +11,7 @@ from gguf_tools.model import Model
 from gguf_tools.output import Layout
 from gguf_tools.output.render import render
 from gguf_tools.planning import PlannedTensor, TypePolicy, make_plan, resolve_target
+from gguf_tools.planning.builds import NEWER_TYPES
 from gguf_tools.schemes import read_declared, recognize
 from gguf_tools.storage import Folder, MemoryBlob, Reader, Settings, StoredTensor
 from tests.support.files import DTYPE_NAMES
@@ -54,9 +55,12 @@ class Written:
     sides: dict
 
 
-def written(weight, slot="attn_q", target="b9222", **options):
-    name = f"blk.0.{slot}.weight"
-    plan = make_plan(Model("llama", {}, {name: weight}, 0), resolve_target(target), TypePolicy.from_options(options))
+def written(weight, slot="attn_q", target="b9222", headroom=False, **options):
+    """Without `headroom`, for builds that need none, so that kept codes are exact."""
+    name, target = f"blk.0.{slot}.weight", resolve_target(target)
+    if not headroom:
+        target = replace(target, builds=tuple(replace(build, wide_sums=NEWER_TYPES) for build in target.builds))
+    plan = make_plan(Model("llama", {}, {name: weight}, 0), target, TypePolicy.from_options(options))
     data = {tensor.name: bytearray() for tensor in plan.tensors}
     with Reader() as reader:
         for chunk in Layout({}, plan.tensors).chunks():

@@ -78,15 +78,16 @@ def test_a_text_under_two_ids_is_refused(bpe):
 
 
 @pytest.mark.parametrize("single", ["$A", "<|begin_of_text|> $A", "$A <|eot_id|>", "<|end_of_text|> $A <|eot_id|>"])
-def test_the_post_processor_decides_what_is_added(bpe, single, out):
+def test_the_post_processor_decides_what_begins_a_text_and_nothing_ends_it(bpe, single, out):
     tokenizer = tokenizers.Tokenizer.from_file(str(bpe / "tokenizer.json"))
     specials = [(text, tokenizer.token_to_id(text)) for text in single.split() if text != "$A"]
     tokenizer.post_processor = tokenizers.processors.TemplateProcessing(single, special_tokens=specials)
     tokenizer.save(str(bpe / "tokenizer.json"))
     with edit_json(bpe, "tokenizer_config.json") as settings:
         settings |= {"add_bos_token": single.startswith("$A"), "add_eos_token": single.endswith("$A")}
-    convert(bpe, out)
-    assert_same_ids(out, library_encoder(bpe, add_special=True), ["Hello"], add_special=True)
+    report, encode, ends = convert(bpe, out), library_encoder(bpe, add_special=True), not single.endswith("$A")
+    assert any("ends every text with EOS" in warning for warning in report.warnings) == ends
+    assert_same_ids(out, lambda text: encode(text)[: -1 if ends else None], ["Hello"], add_special=True)
 
 
 def test_two_tokens_before_every_text_get_a_warning(bpe, out):
@@ -96,7 +97,7 @@ def test_two_tokens_before_every_text_get_a_warning(bpe, out):
     assert "adds the ids [506, 508]" in convert(bpe, out).warnings[0]
 
 
-@pytest.mark.parametrize(("flags", "ids"), [({}, []), ({"add_bos_token": True, "add_eos_token": True}, [506, 511])])
+@pytest.mark.parametrize(("flags", "ids"), [({}, []), ({"add_bos_token": True, "add_eos_token": True}, [506])])
 def test_without_a_post_processor_the_config_decides(bpe, flags, ids, out, runtime):
     with edit_json(bpe, "tokenizer.json") as tokenizer, edit_json(bpe, "tokenizer_config.json") as settings:
         tokenizer["post_processor"] = None

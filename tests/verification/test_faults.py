@@ -159,7 +159,9 @@ def test_a_mistake_in_reading_a_scheme_is_not_shared(monkeypatch, out):
 
 def test_a_mistake_in_selecting_rows_is_not_shared(monkeypatch, out):
     read_rows = Piece._read_rows
-    monkeypatch.setattr(Piece, "_read_rows", lambda piece, reader, rows: read_rows(piece, reader, np.sort(rows)))
+    monkeypatch.setattr(
+        Piece, "_read_rows", lambda piece, reader, rows, *more: read_rows(piece, reader, np.sort(rows), *more)
+    )
     gguf_tools.convert(LLAMA, out, sync=False)
     assert set(faults(LLAMA, out)) == {(f"blk.{i}.attn_{x}.weight", "wrong order") for i in (0, 1) for x in "qk"}
 

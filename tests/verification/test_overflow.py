@@ -6,8 +6,8 @@ import pytest
 
 import gguf_tools
 from gguf_tools.gguf_file import read_file
-from gguf_tools.output import Watch
 from gguf_tools.probing import CPU, Device, Node, find_runtime
+from gguf_tools.progress import Watch
 from gguf_tools.verification.overflow import first_departure, first_overflow
 from gguf_tools.verification.running import PROMPT
 from tests.support.corpus import LLAMA, MIXTRAL, QWEN2

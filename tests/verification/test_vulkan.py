@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import gguf_tools
-from gguf_tools.output import Watch
 from gguf_tools.planning.builds import NEWER_TYPES, known_builds
 from gguf_tools.probing import abilities, probe
+from gguf_tools.progress import Watch
 from tests.support.command import assert_refused, run
 from tests.support.corpus import LLAMA
 from tests.support.files import rewrite_gguf
