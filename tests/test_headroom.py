@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gguf_tools
-from gguf_tools.weights.headroom import HALVED, SIZES, halvings
+from gguf_tools import kernels
+from gguf_tools.weights.headroom import HALVED, SIZES, STAYS_NORMAL, halvings
 from tests.support.corpus import LLAMA, MIXTRAL, SMOL, download, fixture, writable_copy
 from tests.support.files import as_nvfp4, edit_tensors, gguf_data, gguf_values, read_tensors, stored_nvfp4
 from tests.support.runtimes import logit_nmse, need, nmse, vulkan_logits
@@ -146,3 +147,18 @@ def test_experts_on_vulkan(tmp_path, out):
         tensors |= {name: tensors[name] / np.float32(64) for name in tensors if name.endswith("w2.weight_scale_2")}
     assert against_the_cpu(gguf_tools.convert(folder, out, target="latest").output, ids) > 10 * GPU_NMSE
     assert against_the_cpu(gguf_tools.convert(folder, out).output, ids) <= GPU_NMSE
+
+
+@pytest.mark.parametrize("lowest", [0, 70, 90])
+@pytest.mark.parametrize("size", [31, 4099])
+def test_the_kernels_agree_with_the_table(lowest, size):
+    rng, tally = np.random.default_rng(0), np.zeros(130)
+    data = (rng.integers(lowest, 127, size) + 128 * rng.integers(2, size=size)).astype(np.uint8)
+    kernels.e4m3_bytes.count(data, 4, STAYS_NORMAL, tally)
+    counts = np.bincount(data & 127, minlength=128)
+    assert list(tally[:STAYS_NORMAL]) == list(counts[:STAYS_NORMAL])
+    assert (tally[:129].sum(), tally[:128].nonzero()[0][-1]) == (size, (data & 127).max())
+    assert tally[:128] @ SIZES + tally[129] == counts @ SIZES
+    for times, table in enumerate(HALVED):
+        kernels.e4m3_bytes.halve(halved := data.copy(), 4, times, table)
+        assert list(halved) == list(table[data])

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gguf_tools import ggml, kernels
+from gguf_tools import ggml
 from gguf_tools.errors import SourceError, UnsupportedError
 from gguf_tools.output.encoders import ENCODERS, ERRORS
 from gguf_tools.output.layout import Chunk
@@ -13,8 +13,7 @@ from gguf_tools.planning import Method, PlannedTensor
 from gguf_tools.storage import Array, Reader, StoredTensor
 from gguf_tools.weights import Loss, OutOfRangeError
 from gguf_tools.weights.floats import FAINT
-from gguf_tools.weights.headroom import HALVED
-from gguf_tools.weights.new_scales import NewScale
+from gguf_tools.weights.new_scales import NewScale, ShiftedScales
 from gguf_tools.weights.piece import CACHED_VALUES
 
 LEAST_IMPORTANCE = 1e-6  # of the greatest: a column that the text never used may still be used by another
@@ -40,16 +39,10 @@ def render(chunk: Chunk, reader: Reader) -> tuple[Array, Loss | None]:
 
 
 def _keep(chunk: Chunk, reader: Reader) -> tuple[Array, Loss | None]:
-    encoding, new = chunk.piece.matrix.encoding, chunk.tensor.new_scales
-    height = chunk.tensor.weight.shape[-2] if new else 1
-    times = [new.of_matrix(index % new.count, reader).halvings for index in _matrices(chunk)] if new else []
     band = chunk.piece.read_codes(reader, chunk.start, chunk.stop)
-    if place := encoding.e4m3:
-        numbers = band[place.plane]
-        for index, count in enumerate(times):
-            first = index * height - chunk.row % height
-            kernels.e4m3_bytes.translate(numbers[max(first, 0) : first + height].ravel(), place.period, HALVED[count])
-    return encoding.repack(band, reader)
+    if isinstance(chunk.tensor.new_scales, ShiftedScales):
+        chunk.tensor.new_scales.shift(chunk.piece, band, chunk.row, reader)
+    return chunk.piece.matrix.encoding.repack(band, reader)
 
 
 def _encode(chunk: Chunk, reader: Reader, out: Array) -> Loss | None:

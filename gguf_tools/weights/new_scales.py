@@ -3,12 +3,15 @@
 import threading
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from gguf_tools import kernels
 from gguf_tools.storage import Array, Reader
-from gguf_tools.weights.headroom import MOST_HALVINGS, SIZES, halvings
+from gguf_tools.weights.encoding import Band, E4m3Place
+from gguf_tools.weights.headroom import HALVED, MOST_HALVINGS, SIZES, STAYS_NORMAL, halvings
 from gguf_tools.weights.nvfp4 import LARGEST_CODE, LARGEST_SCALE, SUB_BLOCK
 from gguf_tools.weights.piece import Piece
 from gguf_tools.weights.weight import Weight
@@ -23,7 +26,7 @@ class NewScale(NamedTuple):
 
 
 @dataclass(slots=True)
-class _Band:
+class _Share:
     piece: Piece
     start: int
     stop: int
@@ -39,7 +42,7 @@ class NewScales(ABC):
         self.count = weight.shape[0] if len(weight.shape) == 3 else 1
         self._lock = threading.Lock()
         self._matrices: list[Weight] = []
-        self._open: dict[int, list[_Band]] = {}
+        self._open: dict[int, list[_Share]] = {}
         self._found: dict[int, NewScale] = {}
 
     def of_matrix(self, index: int, reader: Reader) -> NewScale:
@@ -69,11 +72,11 @@ class NewScales(ABC):
     def of_all(self, reader: Reader) -> Array:
         return np.array([self.of_matrix(index, reader).value for index in range(self.count)])
 
-    def _bands(self, matrix: Weight) -> list[_Band]:
+    def _bands(self, matrix: Weight) -> list[_Share]:
         bands = []
         for piece in map(self._as_measured, matrix.pieces):
             step = max(1, self._band_values // piece.matrix.shape[1])
-            bands += [_Band(piece, start, min(start + step, piece.height)) for start in range(0, piece.height, step)]
+            bands += [_Share(piece, start, min(start + step, piece.height)) for start in range(0, piece.height, step)]
         return bands
 
     _band_values = BAND_VALUES
@@ -82,7 +85,7 @@ class NewScales(ABC):
         return piece
 
     @abstractmethod
-    def _measure(self, band: _Band, reader: Reader) -> Array: ...
+    def _measure(self, band: _Share, reader: Reader) -> Array: ...
 
     @abstractmethod
     def _conclude(self, matrix: Weight, measured: Array) -> NewScale:
@@ -92,15 +95,38 @@ class NewScales(ABC):
 class ShiftedScales(NewScales):
     """For codes that are kept: the stored scale, doubled as often as the E4M3 numbers are halved."""
 
-    _band_values = 2 * BAND_VALUES
+    _band_values = 4 * BAND_VALUES
 
-    def _measure(self, band: _Band, reader: Reader) -> Array:
-        return band.piece.count_sizes(reader, band.start, band.stop)
+    def shift(self, piece: Piece, band: Band, row: int, reader: Reader) -> None:
+        """Halves the numbers of a band that begins at this row of the weight."""
+        place, height = self._place, self.weight.shape[-2]
+        numbers = band[place.plane]
+        for first in range(-(row % height), len(numbers), height):
+            index, own = (row + first) // height % self.count, numbers[max(first, 0) : first + height]
+            if len(own) == height == self.weight.size // self.count // piece.width:  # as small experts are: all at hand
+                self._found[index] = self._from_tally(piece, self._tally(own))
+            times = (self._found.get(index) or self.of_matrix(index, reader)).halvings
+            kernels.e4m3_bytes.halve(own.ravel(), place.period, times, HALVED[times])
+
+    @cached_property
+    def _place(self) -> E4m3Place:
+        place = self.weight.pieces[0].matrix.encoding.e4m3
+        assert place
+        return place
+
+    def _measure(self, band: _Share, reader: Reader) -> Array:
+        return self._tally(*band.piece.read_codes(reader, band.start, band.stop, self._place.plane))
 
     def _conclude(self, matrix: Weight, measured: Array) -> NewScale:
-        piece = matrix.pieces[0]
-        assert piece.matrix.encoding.e4m3
-        times = halvings(measured.sum(axis=0), piece.matrix.encoding.e4m3.largest_code)
+        return self._from_tally(matrix.pieces[0], measured.sum(axis=0))
+
+    def _tally(self, numbers: Array) -> Array:
+        tally = np.zeros(130)
+        kernels.e4m3_bytes.count(numbers.ravel(), self._place.period, STAYS_NORMAL, tally)
+        return tally
+
+    def _from_tally(self, piece: Piece, tally: Array) -> NewScale:
+        times = halvings(tally, self._place.largest_code)
         return NewScale(piece.scale * 2**times, times)
 
 
@@ -120,7 +146,7 @@ class FittedScales(NewScales):
             piece = piece.transpose()
         return piece._replace(transposed=False)
 
-    def _measure(self, band: _Band, reader: Reader) -> Array:
+    def _measure(self, band: _Share, reader: Reader) -> Array:
         """The largest value, and then how many blocks have their own largest in each bin."""
         found = np.zeros(1 + len(self._BINS))
         for values in band.piece.read_values(reader, band.start, band.stop, band.piece.scale):

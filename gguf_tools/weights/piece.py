@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gguf_tools import kernels
 from gguf_tools.storage import Array, Reader
 from gguf_tools.weights.encoding import Band
 from gguf_tools.weights.matrix import Matrix
@@ -65,14 +64,6 @@ class Piece(NamedTuple):
         if not self.transposed and _is_all(self.rows, self.matrix.shape[0]) and (turned := self.matrix.turned()):
             return self._replace(matrix=turned, rows=self.columns, columns=self.rows)
         return self._replace(transposed=not self.transposed)
-
-    def count_sizes(self, reader: Reader, start: int, stop: int) -> Array:
-        """How often these rows have each E4M3 size. Their other planes are not read."""
-        place, counts = self.matrix.encoding.e4m3, np.zeros((4, 256), np.uint32)
-        assert place
-        (numbers,) = self.read_codes(reader, start, stop, place.plane)
-        kernels.e4m3_bytes.count(numbers.ravel(), place.period, counts)
-        return np.asarray(counts.reshape(-1, 128).sum(axis=0, dtype=np.float64))
 
     def read_codes(self, reader: Reader, start: int, stop: int, plane: int | None = None) -> Band:
         """Some rows, still encoded. Only if `keeps_codes`."""

@@ -15,7 +15,7 @@ def test_a_first_run_compiles_only_what_it_needs(tmp_path, out):
     assert {path.name.partition("-")[0] for path in tmp_path.rglob("*.nbi")} == {
         "nvfp4.repack",
         "e4m3_bytes.count",
-        "e4m3_bytes.translate",
+        "e4m3_bytes.halve",
     }
 
 
