@@ -3,28 +3,31 @@
 Most runs of them are so large that no halving makes one subnormal. Those are dealt with as vectors.
 """
 
-from gguf_tools.kernels.fp8 import RUN, e4m3_value, e4m3_values, load
+from numpy import float32, int32, uint8, uint64
+
+from gguf_tools.kernels.fp8 import REBIAS, RUN, e4m3_value, load
 from gguf_tools.kernels.jit import Array, inlined, kernel
-from gguf_tools.kernels.vectors import Vector, filler, greater, largest, store, total
+from gguf_tools.kernels.vectors import Vector, convert, filler, greater, largest, store, total, union, view
 
 everywhere = filler(RUN)
 
 
 @inlined
 def _reach(sizes: Vector, least: int) -> bool:
-    return bool(127 - largest(127 - sizes) >= least)
+    """Whether all do. One that does not leaves its top bit set."""
+    return bool(union(view((sizes - least) & 128, uint64)) == 0)
 
 
 @kernel
 def count(data: Array, period: int, large: int, tally: Array) -> None:
     """Adds to `tally` how often each size occurs. Of those from `large` on, it may add only the number and the sum."""
     runs = data.size // RUN if period == 4 else 0
-    sums, tops, number = everywhere(0), everywhere(0), 0
+    sums, tops, number = everywhere(0), convert(convert(everywhere(0), int32), uint8), 0
     for run in range(runs):
         sizes = load(data, RUN * run) & 127
         if _reach(sizes, large):
-            values = e4m3_values(sizes)
-            sums, tops, number = sums + values, greater(values, tops), number + RUN
+            sums += view((convert(sizes, int32) << 20) + REBIAS, float32)
+            tops, number = greater(sizes, tops), number + RUN
         else:
             for i in range(RUN * run, RUN * (run + 1)):
                 tally[data[i] & 127] += 1
@@ -32,12 +35,9 @@ def count(data: Array, period: int, large: int, tally: Array) -> None:
         for i in range(start, min(start + 4, data.size)):
             tally[data[i] & 127] += 1
     if number:  # the largest is always counted
-        top, size = largest(tops), large
-        while e4m3_value(size) < top:
-            size += 1
-        tally[size] += 1
+        tally[largest(tops)] += 1
         tally[128] += number - 1
-        tally[129] += float(total(sums)) - top
+        tally[129] += float(total(sums)) - e4m3_value(largest(tops))
 
 
 @kernel
