@@ -1,9 +1,10 @@
 """What the config says about quantization. Tensors speak for themselves, so this is only what they cannot tell."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from gguf_tools.errors import some_of
+from gguf_tools.errors import SourceError, some_of
 from gguf_tools.schemes import foreign
 from gguf_tools.schemes.foreign import CONVERT_THE_ORIGINAL
 from gguf_tools.schemes.known_keys import unknown_keys
@@ -54,7 +55,9 @@ def read_declared(folder: Folder, config: Settings, tensors: Mapping[str, Stored
         raise foreign.refusal(folder.label, method)
 
     declared = _read_method(settings, method)
-    modelopt = folder.read_settings("hf_quant_config.json").section("quantization")
+    modelopt = Settings({}, "")
+    with suppress(SourceError):  # nothing in it is needed
+        modelopt = folder.read_settings("hf_quant_config.json").section("quantization")
     refuse_run_time_rotations(modelopt)
     if unknown := [*unknown_keys(settings), *unknown_keys(modelopt)]:
         note = (
