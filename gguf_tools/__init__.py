@@ -3,7 +3,7 @@
 from gguf_tools.api import convert, convert_many, inspect, plan, verify
 from gguf_tools.batch import BatchReport, Job, JobResult
 from gguf_tools.errors import CancelledError, ConversionError, OptionError, OutputError, SourceError, UnsupportedError
-from gguf_tools.findings import Inspection, Verification
+from gguf_tools.findings import Fault, InspectedTensor, Inspection, Verdict, Verification
 from gguf_tools.options import InMemory, Options
 from gguf_tools.report import Report, TensorReport
 from gguf_tools.version import __version__
@@ -12,7 +12,9 @@ __all__ = [
     "BatchReport",
     "CancelledError",
     "ConversionError",
+    "Fault",
     "InMemory",
+    "InspectedTensor",
     "Inspection",
     "Job",
     "JobResult",
@@ -23,6 +25,7 @@ __all__ = [
     "SourceError",
     "TensorReport",
     "UnsupportedError",
+    "Verdict",
     "Verification",
     "__version__",
     "convert",

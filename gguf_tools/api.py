@@ -1,19 +1,20 @@
 """The library's functions. They import the steps when called, so that importing the package costs almost nothing."""
 
 import threading
-from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, TypeVar, Unpack
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Unpack
 
 from gguf_tools.batch import BatchReport, Job, JobResult
 from gguf_tools.findings import Inspection, Verification
-from gguf_tools.options import InMemory, Options, PathLike, Writable
+from gguf_tools.options import InMemory, Options, PathLike, Running, Writable, parse_options
+from gguf_tools.progress import Watch
 from gguf_tools.report import Report
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
 
-T = TypeVar("T")
 Progress = Callable[[int, int], None]  # (done, total); always called on the calling thread
 
 
@@ -26,9 +27,11 @@ def plan(
     **options: Unpack[Options],
 ) -> Report:
     """What `convert` would write. It reads no weights, writes nothing, and refuses whatever the headers show."""
-    from gguf_tools.pipeline import prepare
+    from gguf_tools import pipeline
 
-    return _as_one_step(lambda: prepare(source, out, options).report(), progress, cancel)
+    reading, writing, _ = parse_options(options)
+    with _as_one_step(progress, cancel) as watch:
+        return pipeline.convert(source, reading, [pipeline.Request(writing, out)], Running(), watch, lambda _: False)[0]
 
 
 def convert(
@@ -47,11 +50,11 @@ def convert(
     or a stream, which gets the `plan(...).size` bytes in order. `progress(done, total)` is called on the calling
     thread, with bytes. Setting `cancel` raises `CancelledError`.
     """
-    from gguf_tools.pipeline import prepare
-    from gguf_tools.progress import Watch
+    from gguf_tools import pipeline
 
-    watch = Watch(progress, cancel)
-    return watch.wait_for(lambda: prepare(source, out, options)).write(threads, sync, watch)
+    reading, writing, _ = parse_options(options)
+    requests = [pipeline.Request(writing, out)]
+    return pipeline.convert(source, reading, requests, Running(threads, sync), Watch(progress, cancel))[0]
 
 
 def inspect(
@@ -62,9 +65,10 @@ def inspect(
     **options: Unpack[Options],
 ) -> Inspection:
     """Describes a checkpoint or a GGUF file, and says which llama.cpp builds run it right. It reads no weights."""
-    from gguf_tools import inspection
+    from gguf_tools.checks import inspection
 
-    return _as_one_step(lambda: inspection.inspect(path, options), progress, cancel)
+    with _as_one_step(progress, cancel) as watch:
+        return watch.wait_for(inspection.inspect, path, parse_options(options))
 
 
 def verify(
@@ -87,20 +91,10 @@ def verify(
 
     A wrong file raises nothing: the result's `ok` is false, and its `faults` say why.
     """
-    from gguf_tools import verification
-    from gguf_tools.progress import Watch
+    from gguf_tools.checks import verification
 
-    return verification.verify(
-        source,
-        out,
-        options,
-        runtime=runtime,
-        device=device,
-        timeout=timeout,
-        trace=trace,
-        threads=threads,
-        watch=Watch(progress, cancel),
-    )
+    run = verification.RunOn(runtime, device, timeout, trace)
+    return verification.verify(source, out, parse_options(options), run, Running(threads), Watch(progress, cancel))
 
 
 def convert_many(
@@ -122,16 +116,13 @@ def convert_many(
     and `finished(result)` are called on the calling thread. Setting `cancel` raises `CancelledError`.
     """
     from gguf_tools.batch.run import Batch
-    from gguf_tools.progress import Watch
 
     return Batch(executor, workers, threads, sync, force, Watch(progress, cancel), finished).run(list(jobs), dry_run)
 
 
-def _as_one_step(read: Callable[[], T], progress: Progress | None, cancel: threading.Event | None) -> T:
-    from gguf_tools.progress import Watch
-
+@contextmanager
+def _as_one_step(progress: Progress | None, cancel: threading.Event | None) -> Iterator[Watch]:
     watch = Watch(progress, cancel)
     watch.tick(0, 1)
-    result = watch.wait_for(read)
+    yield watch
     watch.tick(1, 1)
-    return result

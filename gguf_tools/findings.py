@@ -1,9 +1,10 @@
 """What `inspect` and `verify` find. Plain data: it pickles, and `to_json` has a format number."""
 
-import json
 from dataclasses import asdict, dataclass
 from math import prod
 from typing import Any
+
+from gguf_tools.report import Result
 
 FORMAT = 1
 
@@ -30,7 +31,7 @@ class InspectedTensor:
 
 
 @dataclass(frozen=True)
-class Inspection:
+class Inspection(Result):
     """For a checkpoint, types, fates and verdicts are those of the file that `target` would give."""
 
     path: str
@@ -65,9 +66,6 @@ class Inspection:
         sums = {"parameters": self.parameters, "bits_per_weight": self.bits_per_weight, "schemes": self.schemes}
         return {"format": FORMAT, **asdict(self), **sums}
 
-    def to_json(self) -> str:
-        return json.dumps(self.to_dict(), indent=1)
-
 
 @dataclass(frozen=True)
 class Fault:
@@ -80,7 +78,7 @@ class Fault:
 
 
 @dataclass(frozen=True)
-class Verification:
+class Verification(Result):
     source: str
     output: str
     faults: tuple[Fault, ...]
@@ -99,6 +97,3 @@ class Verification:
 
     def to_dict(self) -> dict[str, Any]:
         return {"format": FORMAT, "ok": self.ok, **asdict(self)}
-
-    def to_json(self) -> str:
-        return json.dumps(self.to_dict(), indent=1)

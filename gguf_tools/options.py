@@ -1,14 +1,16 @@
-"""The choices that decide what a conversion writes."""
+"""Flags, keywords and manifest tables, and the frozen objects that they become at the door."""
 
 import json
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import starmap
 from types import UnionType
-from typing import Any, Protocol, TypedDict, Union, get_args, get_origin
+from typing import Any, NamedTuple, Protocol, TypedDict, Union, get_args, get_origin
 
 from gguf_tools.errors import OptionError
+from gguf_tools.output_types import OUTPUT_TYPES, OUTTYPES
 
 PathLike = str | os.PathLike[str]
 
@@ -16,7 +18,6 @@ HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*(@[^\s@]+)?", re.ASCII)
 URL = re.compile(r"(?:https?|hf)://|(?:huggingface|hf)\.co/", re.IGNORECASE)
 SUFFIXES = (".gguf", ".safetensors", ".bin", ".json")
 
-OUTTYPES = ("auto", "bf16", "f16", "f32", "q8_0", "nvfp4", "q4_k_m", "q5_k_m", "q6_k", "q4_0")
 KINDS: dict[type, str] = {
     str: "text",
     bool: "true or false",
@@ -37,7 +38,7 @@ class Options(TypedDict, total=False):
     fp8_as_q8: bool
     imatrix: PathLike | None
     tensor_types: Mapping[str, str]
-    target: PathLike
+    target: PathLike | None
     mtp: bool
     architecture: str | None
     tokenizer: PathLike | None
@@ -70,7 +71,81 @@ class Writable(Protocol):
     def write(self, data: bytes, /) -> object: ...
 
 
-def check_options(options: Options) -> None:
+@dataclass(frozen=True)
+class Reading:
+    """How a source becomes a model."""
+
+    stream: bool = False
+    architecture: str | None = None
+    set: Mapping[str, Any] = field(default_factory=dict)
+    drop: Sequence[str] = ()
+    mtp: bool = True
+    vocab_only: bool = False
+    tokenizer: PathLike | None = None
+    pre_tokenizer: str | None = None
+    chat_template: PathLike | None = None
+    metadata: PathLike | Mapping[str, Any] | None = None
+    model_name: str | None = None
+
+
+@dataclass(frozen=True)
+class Writing:
+    """How a model becomes one output."""
+
+    target: PathLike | None = None
+    outtype: str = "auto"
+    narrows_f32: bool = False  # `auto` then writes F32 matrices in 16 bits, as llama.cpp's script does
+    dequantize: bool = False
+    fp8_as_q8: bool = False
+    tensor_types: tuple[tuple[str, str], ...] = ()
+    imatrix: PathLike | None = None
+    split_max_size: int = 0  # of a file, header included; 0 is no limit
+    split_max_tensors: int = 0
+    tensor_first_split: bool = True
+
+
+@dataclass(frozen=True)
+class Running:
+    """What changes no byte."""
+
+    threads: int | None = None
+    sync: bool = True
+
+    def __post_init__(self) -> None:
+        if self.threads is not None and self.threads < 1:
+            raise OptionError(f"--threads: {self.threads} is too few. Give 1 or more.")
+
+
+class Choices(NamedTuple):
+    reading: Reading
+    writing: Writing
+    given: frozenset[str]  # the options that were not left to their defaults
+
+
+def parse_options(options: Options) -> Choices:
+    _check_kinds(options)
+    outtype = options.get("outtype", "auto")
+    if outtype.lower() not in OUTTYPES:
+        raise OptionError(f"--outtype: {outtype} is unknown. Give one of {', '.join(OUTTYPES)}.")
+    if options.get("split_max_tensors", 0) < 0:
+        raise OptionError("--split-max-tensors: is negative. Give a count, or 0 for no limit.")
+    try:
+        json.dumps(assignments := dict(options.get("set", {})))
+    except (TypeError, ValueError) as error:
+        raise OptionError(f"--set: has a value that config.json could not hold ({error}). Correct it.") from None
+    values: dict[str, Any] = {
+        **options,
+        "set": assignments,
+        "outtype": outtype.lower(),
+        "drop": tuple(checked_pattern("--drop", pattern) for pattern in options.get("drop", ())),
+        "tensor_types": tuple(starmap(_tensor_type, options.get("tensor_types", {}).items())),
+        "split_max_size": parse_size(options.get("split_max_size", 0)),
+    }
+    reading = {key: values.pop(key) for key in Reading.__annotations__ if key in values}
+    return Choices(Reading(**reading), Writing(**values), frozenset(options))
+
+
+def _check_kinds(options: Options) -> None:
     if unknown := sorted(options.keys() - Options.__optional_keys__):
         raise OptionError(f"{unknown[0]}: is not an option. There are {', '.join(sorted(Options.__optional_keys__))}.")
     for key, value in options.items():
@@ -78,25 +153,19 @@ def check_options(options: Options) -> None:
         if not isinstance(value, kinds) or (isinstance(value, str) and Sequence in kinds):
             names = " or ".join(dict.fromkeys(KINDS[kind] for kind in kinds if kind in KINDS))
             raise OptionError(f"{key}: cannot be {value!r}. Give {names}.")
-    outtype = options.get("outtype", "auto")
-    if outtype.lower() not in OUTTYPES:
-        raise OptionError(f"--outtype: {outtype} is unknown. Give one of {', '.join(OUTTYPES)}.")
-    for pattern in options.get("drop", ()):
-        check_pattern("--drop", pattern)
-    for pattern in options.get("tensor_types", {}):
-        check_pattern("--tensor-type", pattern)
-    try:
-        json.dumps(dict(options.get("set", {})))
-    except (TypeError, ValueError) as error:
-        raise OptionError(f"--set: has a value that config.json could not hold ({error}). Correct it.") from None
-    parse_size(options.get("split_max_size", 0))
-    if options.get("split_max_tensors", 0) < 0:
-        raise OptionError("--split-max-tensors: is negative. Give a count, or 0 for no limit.")
 
 
-def named_paths(options: Options) -> list[str]:
+def _tensor_type(pattern: str, name: str) -> tuple[str, str]:
+    if str(name).upper() not in OUTPUT_TYPES:
+        raise OptionError(
+            f"--tensor-type: {name} is no type that can be written. Give one of {', '.join(OUTPUT_TYPES)}."
+        )
+    return checked_pattern("--tensor-type", pattern), name.upper()
+
+
+def named_paths(*choices: Reading | Writing) -> list[str]:
     """The inputs that options name, as far as they exist."""
-    values = (options.get(key) for key in PATH_OPTIONS)
+    values = (getattr(each, key, None) for key in PATH_OPTIONS for each in choices)
     return [os.fspath(value) for value in values if isinstance(value, str | os.PathLike) and os.path.exists(value)]
 
 
@@ -117,9 +186,9 @@ def is_template(text: str) -> bool:
     return "{{" in text or "{%" in text
 
 
-def check_pattern(flag: str, pattern: str) -> None:
+def checked_pattern(flag: str, pattern: str) -> str:
     try:
-        re.compile(pattern)
+        return re.compile(pattern).pattern
     except (re.error, TypeError) as error:
         raise OptionError(f"{flag}: {pattern} is not a regular expression ({error}). Correct it.") from None
 

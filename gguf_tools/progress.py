@@ -2,14 +2,15 @@
 
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import TypeVar, TypeVarTuple
 
 from gguf_tools.errors import CancelledError
 
 T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
 
 TICK = 0.1  # seconds between reports
 PATIENCE = 0.4  # for a thread to stop; one that is compiling a kernel cannot
@@ -19,6 +20,8 @@ PATIENCE = 0.4  # for a thread to stop; one that is compiling a kernel cannot
 class Watch:
     progress: Callable[[int, int], None] | None = None
     cancel: threading.Event | None = None
+    # Gives each named stage a progress of its own, in place of one for the whole.
+    display: Callable[[str], AbstractContextManager[Callable[[int, int], None]]] | None = None
 
     def tick(self, done: int, total: int) -> None:
         if self.progress:
@@ -30,17 +33,22 @@ class Watch:
         progress = self.progress
         return Watch(progress and (lambda done, _: progress(before + done, total)), self.cancel)
 
+    @contextmanager
+    def stage(self, verb: str, before: int, total: int) -> Iterator["Watch"]:
+        with self.display(verb) if self.display else nullcontext() as progress:
+            yield Watch(progress, self.cancel) if progress else self.part(before, total)
+
     def check(self) -> None:
         if self.cancel and self.cancel.is_set():
             raise CancelledError("The conversion was cancelled. Nothing was written.")
 
-    def wait_for(self, read: Callable[[], T]) -> T:
+    def wait_for(self, read: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
         """For a step that only reads, and may wait on a network. When cancelled, it is left to end by itself."""
         if self.cancel is None:
-            return read()
+            return read(*arguments)
         self.check()
         results: list[T] = []
-        on_threads(lambda _: results.append(read()), 1, self.check)
+        on_threads(lambda _: results.append(read(*arguments)), 1, self.check)
         self.check()
         return results[0]
 

@@ -1,12 +1,21 @@
 """What a conversion will do, or did. Plain data: it pickles, and `to_json` has a format number."""
 
 import json
+from abc import ABC, abstractmethod
 from collections import Counter
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 FORMAT = 1
+
+
+class Result(ABC):
+    @abstractmethod
+    def to_dict(self) -> dict[str, Any]: ...
+
+    def to_json(self) -> str:
+        return json.dumps(self.to_dict(), indent=1)
 
 
 @dataclass(frozen=True)
@@ -22,7 +31,7 @@ class TensorReport:
 
 
 @dataclass(frozen=True)
-class Report:
+class Report(Result):
     source: str
     outputs: tuple[Path, ...]
     written: bool
@@ -58,6 +67,3 @@ class Report:
     def to_dict(self) -> dict[str, Any]:
         outputs = [str(path) for path in self.outputs]
         return {"format": FORMAT, **asdict(self), "outputs": outputs, "types": self.types, "scales": self.scales}
-
-    def to_json(self) -> str:
-        return json.dumps(self.to_dict(), indent=1)

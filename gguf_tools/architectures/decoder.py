@@ -1,9 +1,15 @@
-"""What all decoders share: an embedding, layers, a final norm and a head."""
+"""A family that is declared: an embedding, layers that are made of parts, a final norm and a head."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 from gguf_tools import limits
+from gguf_tools.architectures.family import Family
+from gguf_tools.architectures.parts.feed_forward import INNER_WIDTH
+from gguf_tools.architectures.parts.general import Fixed, Keys
+from gguf_tools.architectures.parts.part import Fact, Group, Network, Part, number
+from gguf_tools.architectures.parts.towers import Tower, text_config
 from gguf_tools.architectures.scope import Scope, Slots
 from gguf_tools.gguf_file import Metadata
 from gguf_tools.model import Model
@@ -13,8 +19,8 @@ from gguf_tools.weights import Weight
 # Some releases of transformers 5 repeat the wrapper's name when they save a multimodal model.
 REPEATED = "model.language_model.language_model", "model.language_model.language_model.language_model"
 BACKBONES = "model", "model.language_model", "language_model.model", "language_model", "", *REPEATED
-USABLE_CONTEXT = 2047  # the window of Phi-3-mini-4k
-
+SILU = Fixed(hidden_act=("silu", "swish"))
+RMS_EPSILON = Keys({"attention.layer_norm_rms_epsilon": number("rms_norm_eps")})
 TINY = {
     "vocab_size": 320,
     "hidden_size": 256,
@@ -27,118 +33,98 @@ TINY = {
     "rms_norm_eps": 1e-5,
     "tie_word_embeddings": False,
 }
+TINY_MIXTURE = TINY | {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 256}
+TINY_SIGMOID = TINY_MIXTURE | {"num_hidden_layers": 2, "first_k_dense_replace": 1, "n_group": 1, "topk_group": 1}
 
 
-def text_config(config: Settings) -> Settings:
-    """The language model's part of a config that may be multimodal.
+@dataclass(frozen=True)
+class Frame:
+    """Where the layers are stored, and what stands before and after them. Of several names, the stored one counts."""
 
-    Either may tie the head: transformers 4 went by the part, and 5 goes by the whole.
-    """
-    text, key = config.section("text_config"), "tie_word_embeddings"
-    if not text:
-        return config
-    if key not in config or text.flag(key, False):
-        return text
-    return Settings({**text.values, key: config.flag(key)}, text.file, text.path)
+    bodies: Sequence[str] = BACKBONES
+    embeddings: Sequence[str] = ("embed_tokens",)
+    layers: Sequence[str] = ("layers",)
+    norm: str = "norm"
+    untied: bool = False  # llama.cpp cannot use the embedding as the head
+    spare_rows: int = 0  # of the embedding, which no text has and the head lacks
+
+    def ends(self, net: Network) -> Slots:
+        place, is_tied = (
+            net.source.locate("lm_head.weight", "", "language_model"),
+            net.config.flag("tie_word_embeddings", False),
+        )
+        names = [f"{name}.weight" for name in self.embeddings]
+        name = next(filter(net.body.has, names), names[0])
+        # Of two tied names, safetensors keeps the first in the alphabet.
+        only_head = is_tied and not net.body.has(name) and place.has("lm_head.weight")
+        if only_head:
+            stored = place.take("lm_head.weight", net.vocabulary, net.width)
+        else:
+            stored = net.body.take(name, net.vocabulary + self.spare_rows, net.width)
+        embedding = stored.rows(range(net.vocabulary)) if self.spare_rows else stored
+        yield "token_embd.weight", embedding
+        yield from net.norms(net.body, net.width, output_norm=self.norm)
+        if not is_tied or (not only_head and _has_own_head(place, stored)):
+            yield "output.weight", place.take("lm_head.weight", net.vocabulary, net.width)
+        elif self.untied:
+            yield "output.weight", embedding
 
 
-def plus_one(norms: Slots) -> Slots:
-    """For the families that store a norm's weight as its distance from one."""
-    return ((name, weight.map(lambda values: values + 1)) for name, weight in norms)
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Decoder(Family):
+    parts: Sequence[Part]
+    defaults: Mapping[str, Any] = field(default_factory=dict)  # of transformers' config class
+    activation: Part = SILU
+    epsilon: Part = RMS_EPSILON
+    inner_width: Fact[int] | None = INNER_WIDTH  # None leaves feed_forward_length to the parts
+    centred_norms: bool = False  # their weights are stored as distances from one
+    frame: Frame = field(default_factory=Frame)
+    towers: Sequence[Tower] = ()  # with any, the config may hold the language model's as a section
+    mtp: Callable[[Network, Part], None] | None = None  # adds a layer for multi-token prediction, given the others
+    tiny: Mapping[str, Any] = field(default_factory=TINY.copy)
 
+    def describe(self, source: Scope, config: Settings) -> Model:
+        for tower in self.towers:
+            tower.leave_out(source)
+        net = self._network(source, (text_config(config) if self.towers else config).with_defaults(**self.defaults))
+        inner = Keys({} if self.inner_width is None else {"feed_forward_length": self.inner_width})
+        layers = Group([self.activation, self.epsilon, inner, *self.parts])
+        layers.state(net)
+        sizes: Metadata = {"block_count": net.layers, "context_length": net.context, "embedding_length": net.width}
+        net.keys = sizes | {"vocab_size": net.vocabulary} | net.keys
 
-@dataclass
-class Decoder:
-    source: Scope
-    config: Settings
-    body: Scope  # holds the embedding and the layers
-    width: int
-    layers: int
-    vocabulary: int
-    context: int
+        net.slots |= self.frame.ends(net)
+        places = [net.body.scope(name) for name in self.frame.layers]
+        place = next(filter(Scope.holds_any, places), places[0])
+        for index, stored in enumerate(net.stored_layers):
+            net.slots |= {
+                f"blk.{index}.{name}": weight for name, weight in layers.slots(net, place.scope(str(stored)), index)
+            }
+        if self.mtp:
+            self.mtp(net, layers)
+        keys = {f"{self.architecture}.{key}": value for key, value in net.keys.items()}
+        return Model(self.architecture, keys, net.slots, net.vocabulary, self.traits)
 
-    @classmethod
-    def read(cls, source: Scope, config: Settings, body: Scope | None = None) -> "Decoder":
+    def _network(self, source: Scope, config: Settings) -> Network:
         config.expect("is_causal", True)
-        return cls(
+        return Network(
             source,
             config,
-            body or source.locate("norm.weight", *BACKBONES),
-            config.integer("hidden_size"),
-            config.integer("num_hidden_layers", most=limits.LAYERS),
-            config.integer("vocab_size", most=limits.VOCABULARY),
-            config.integer("max_position_embeddings", most=1 << 31),
+            body=source.locate(f"{self.frame.norm}.weight", *self.frame.bodies),
+            width=config.integer("hidden_size"),
+            stored_layers=range(config.integer("num_hidden_layers", most=limits.LAYERS)),
+            vocabulary=config.integer("vocab_size", most=limits.VOCABULARY),
+            context=config.integer("max_position_embeddings", most=1 << 31),
+            centred_norms=self.centred_norms,
         )
 
-    def keep_within_window(self) -> None:
-        """For an architecture that llama.cpp runs without a sliding window, which is exact until the window fills."""
-        window = self.config.integer("sliding_window", self.context, most=1 << 31)
-        if window >= self.context:
-            return
-        if window < USABLE_CONTEXT:
-            way_out = (
-                f"To accept a context of that length, pass --set {self.config.path}max_position_embeddings={window}."
-            )
-            raise self.config.unsupported(
-                "sliding_window", "llama.cpp runs this architecture without a window", way_out
-            )
-        self.source.warn(
-            f"The context length is {window:,}, not {self.context:,}: llama.cpp runs this architecture without its "
-            "sliding window, so longer texts would differ from the source."
-        )
-        self.context = window
 
-    def ends(self, embedding: str = "embed_tokens", norm: str = "norm") -> dict[str, Weight]:
-        # Of two tied names, safetensors keeps the first in the alphabet.
-        only_head = self.config.flag("tie_word_embeddings", False) and not self.body.has(f"{embedding}.weight")
-        only_head = only_head and self._head_place.has("lm_head.weight")
-        place, name = (self._head_place, "lm_head") if only_head else (self.body, embedding)
-        slots = {
-            "token_embd.weight": place.take(f"{name}.weight", self.vocabulary, self.width),
-            "output_norm.weight": self.body.take(f"{norm}.weight", self.width),
-        }
-        return slots | ({} if only_head else dict(self.head(slots["token_embd.weight"])))
-
-    @property
-    def _head_place(self) -> Scope:
-        return self.source.locate("lm_head.weight", "", "language_model")
-
-    def ends_plus_one(self) -> dict[str, Weight]:
-        slots = self.ends()
-        return slots | dict(plus_one((name, weight) for name, weight in slots.items() if "norm" in name))
-
-    def head(self, embedding: Weight) -> Slots:
-        place = self._head_place
-        if self.config.flag("tie_word_embeddings", False):
-            if not place.has("lm_head.weight"):
-                return
-            if (stored := place.peek("lm_head.weight")) and stored.is_copy_of(embedding):
-                place.drop("lm_head.weight", "a copy of the embedding, to which the head is tied")
-                return
-            place.warn("The config ties the head to the embedding, but a different head is stored. It was kept.")
-        yield "output.weight", place.take("lm_head.weight", self.vocabulary, self.width)
-
-    def model(
-        self,
-        architecture: str,
-        block: Callable[[Scope, int], Slots],
-        metadata: Metadata,
-        others: Iterable[tuple[str, Weight]] | dict[str, Weight] = (),
-        ends: dict[str, Weight] | None = None,
-    ) -> Model:
-        """`block` gives the slots of a layer, and `others` those outside the layers that `ends` lacks."""
-        slots = dict(others) | (ends or self.ends())
-        for index in range(self.layers):
-            slots |= {
-                f"blk.{index}.{name}": weight for name, weight in block(self.body.scope(f"layers.{index}"), index)
-            }
-        shared: Metadata = {
-            "block_count": self.layers,
-            "context_length": self.context,
-            "embedding_length": self.width,
-            "vocab_size": self.vocabulary,
-        }
-        if "attention.layer_norm_rms_epsilon" not in metadata:
-            shared["attention.layer_norm_rms_epsilon"] = self.config.number("rms_norm_eps")
-        keys = {f"{architecture}.{key}": value for key, value in (shared | metadata).items()}
-        return Model(architecture, keys, slots, self.vocabulary)
+def _has_own_head(place: Scope, embedding: Weight) -> bool:
+    """Though the config ties it."""
+    if not place.has("lm_head.weight"):
+        return False
+    if (stored := place.peek("lm_head.weight")) and stored.is_copy_of(embedding):
+        place.drop("lm_head.weight", "a copy of the embedding, to which the head is tied")
+        return False
+    place.warn("The config ties the head to the embedding, but a different head is stored. It was kept.")
+    return True

@@ -72,6 +72,25 @@ class Ledger:
         self.problems.raise_any()
 
 
+class ConfigLedger(Ledger):
+    """Where there is only a config: whatever is asked for is there, as a stand-in."""
+
+    def __init__(self, folder: Folder | None = None, mtp: bool = True, lists_experts: bool = True) -> None:
+        super().__init__(Inventory(), folder, mtp)
+        self.lists_experts = lists_experts  # one by one, which takes seconds for the largest models
+        self.shapes: dict[str, tuple[int, ...]] = {}
+
+    def take(self, name: str, shape: tuple[int, ...]) -> Weight:
+        self.shapes[name] = shape
+        return stand_in(name, shape)
+
+    def take_each(self, prefix: str, name: str, shape: tuple[int, ...]) -> Weight:
+        return super().take_each(prefix, name, shape) if self.lists_experts else stand_in(prefix + name, shape)
+
+    def holds_any(self, prefix: str, declared: bool) -> bool:
+        return declared
+
+
 @dataclass(frozen=True)
 class Scope:
     """The stored weights under one prefix."""
@@ -89,6 +108,9 @@ class Scope:
 
     def has(self, name: str) -> bool:
         return self.prefix + name in self.ledger.inventory.weights
+
+    def holds_any(self, declared: bool = False) -> bool:
+        return self.ledger.holds_any(self.prefix, declared)
 
     def peek(self, name: str) -> Weight | None:
         found = self.ledger.inventory.weights.get(self.prefix + name)

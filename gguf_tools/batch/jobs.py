@@ -1,13 +1,12 @@
 """A batch's jobs and results. Plain data: it pickles, and `to_json` has a format number."""
 
-import json
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
 from gguf_tools.errors import ConversionError
 from gguf_tools.options import Options, PathLike
-from gguf_tools.report import Report
+from gguf_tools.report import Report, Result
 
 FORMAT = 1
 
@@ -42,7 +41,7 @@ class JobResult:
 
 
 @dataclass(frozen=True)
-class BatchReport:
+class BatchReport(Result):
     results: tuple[JobResult, ...]  # in the order of the jobs
 
     @property
@@ -57,6 +56,3 @@ class BatchReport:
     def to_dict(self) -> dict[str, Any]:
         jobs = [result.to_dict() for result in self.results]
         return {"format": FORMAT, "ok": self.ok, "counts": self.counts, "jobs": jobs}
-
-    def to_json(self) -> str:
-        return json.dumps(self.to_dict(), indent=1)

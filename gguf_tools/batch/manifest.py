@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, cast
 
 from gguf_tools.batch.jobs import Job
 from gguf_tools.errors import OptionError
-from gguf_tools.options import PATH_OPTIONS, Options, check_options, is_hub_id, is_template, is_url
-from gguf_tools.storage import Folder, LocalFile
+from gguf_tools.options import PATH_OPTIONS, Options, is_hub_id, is_template, is_url, parse_options
+from gguf_tools.storage import Folder
 
 Table = dict[str, Any]
 
@@ -23,7 +23,7 @@ class Manifest(NamedTuple):
 def read_manifest(path: Path, out_dir: Path | None, defaults: Options) -> Manifest:
     """Paths in it are relative to its folder. `out_dir` replaces its own."""
     try:
-        top = _table(tomllib.loads(Folder(str(path), "", {path.name: LocalFile(path)}).read_text(path.name)), path)
+        top = _table(tomllib.loads(Folder.of_file(path).read_text(str(path))), path)
         stated, entries = _text(top, "out_dir"), _tables(top, "job", path)
         if not entries:
             raise OptionError("has no [[job]]. Add one for each source.")
@@ -45,7 +45,7 @@ def _job(table: Table, out_dir: Path) -> Job:
     if not isinstance(source, str):
         raise OptionError("has a job without a source. Give each a folder or a hub id, as text.")
     options = cast(Options, table)
-    check_options(options)
+    parse_options(options)
     return Job(source, os.path.join(out_dir, os.path.expanduser(out or "")), options)
 
 

@@ -12,6 +12,7 @@ from gguf_tools.batch.jobs import BatchReport, Job, JobResult
 from gguf_tools.batch.processes import Processes
 from gguf_tools.batch.task import Task, as_failure, run_task
 from gguf_tools.errors import CancelledError, OptionError, OutputError
+from gguf_tools.options import Running
 from gguf_tools.output import clear_abandoned, usable_cores
 from gguf_tools.progress import TICK, Watch
 
@@ -87,7 +88,7 @@ class Batch:
         stop = threading.Event()
 
         def submit(number: int, executor: Executor | None) -> Future[JobResult]:
-            task = Task(jobs[number], write, self.force, threads, self.sync)
+            task = Task(jobs[number], write, self.force, Running(threads, self.sync))
             watch = Watch(partial(self._advance, number), stop)
             if isinstance(executor, ThreadPoolExecutor):
                 return executor.submit(run_task, task, watch)

@@ -6,32 +6,30 @@ import os
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
-from gguf_tools.options import Options
-from gguf_tools.pipeline import Conversion
+from gguf_tools.options import PATH_OPTIONS, Reading, Writing
+from gguf_tools.pipeline import Output
 from gguf_tools.storage import LocalFile
-
-# What options do to the metadata, the types and the split shows in the header. These may change only values.
-UNSEEN_OPTIONS = {"outtype": "auto", "dequantize": False, "imatrix": None, "tensor_types": None, "set": None}
 
 
 class Stamp:
-    def __init__(self, conversion: Conversion, options: Options) -> None:
+    def __init__(self, output: Output, reading: Reading, writing: Writing) -> None:
         """Made before writing, so that a source which changes meanwhile is not taken for the one that was read."""
-        self.outputs = conversion.paths
+        self.outputs = output.paths
         first = self.outputs[0]
         self.path = first.with_name(f".{first.name[:40]}.{_digest(os.fsencode(first.name))[:8]}.stamp")
 
-        folder = conversion.source.folder
+        folder = output.source.folder
         configs = [name for name in sorted(folder.files) if name.endswith("config.json")]
         local_configs = [name for name in configs if isinstance(folder.files[name], LocalFile)]
         facts = {
-            "headers": [_digest(layout.header) for layout in conversion.layouts],  # with our version and the commit
-            "options": [options.get(key, default) or None for key, default in UNSEEN_OPTIONS.items()],
+            "headers": [_digest(layout.header) for layout in output.layouts],  # with our version and the commit
+            "options": [_telling(reading), _telling(writing)],
             "configs": [_digest(folder.read_bytes(name)) for name in local_configs],
-            "inputs": _states(conversion.inputs),
+            "inputs": _states(output.inputs),
             # Copying tools set the time of modification back, but not this one.
-            "changes": [os.stat(path).st_ctime_ns for path in conversion.inputs if os.path.isfile(path)],
+            "changes": [os.stat(path).st_ctime_ns for path in output.inputs if os.path.isfile(path)],
         }
         self.origin = _digest(json.dumps(facts, default=str).encode())
 
@@ -47,6 +45,11 @@ class Stamp:
 
     def _content(self) -> bytes:
         return json.dumps({"format": 1, "origin": self.origin, "outputs": _states(self.outputs)}).encode()
+
+
+def _telling(choices: Reading | Writing) -> dict[str, Any]:
+    """Streaming changes no byte, and a path has many spellings: the headers and the inputs show what it led to."""
+    return {key: value for key, value in vars(choices).items() if key not in (*PATH_OPTIONS, "stream")}
 
 
 def _states(paths: Iterable[Path]) -> list[tuple[int, int]]:

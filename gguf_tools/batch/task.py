@@ -2,13 +2,15 @@
 
 import secrets
 import time
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
-from gguf_tools.batch.jobs import Job, JobResult, Status
+from gguf_tools import pipeline
+from gguf_tools.batch.jobs import Job, JobResult
 from gguf_tools.batch.stamp import Stamp
 from gguf_tools.errors import ConversionError
-from gguf_tools.output.destination import unwritable
-from gguf_tools.pipeline import Conversion, plan_conversion
+from gguf_tools.options import Running, parse_options
+from gguf_tools.pipeline import Output, Request
 from gguf_tools.progress import Watch
 
 
@@ -17,26 +19,32 @@ class Task:
     job: Job
     write: bool  # or only plan
     force: bool
-    threads: int | None
-    sync: bool
+    running: Running
     # Dask answers a call that it has seen before from memory.
     nonce: str = field(default_factory=secrets.token_hex)
 
 
 def run_task(task: Task, watch: Watch | None = None) -> JobResult:
-    job, start, report = task.job, time.monotonic(), None
-    watch = watch or Watch()
+    job, start = task.job, time.monotonic()
+    result, stamps = JobResult(job, "failed"), []
+
+    def is_due(outputs: Sequence[Output]) -> bool:
+        nonlocal result
+        stamps.append(Stamp(outputs[0], reading, writing))
+        is_current = not task.force and stamps[0].is_current()
+        result = JobResult(job, "up to date" if is_current else "planned", outputs[0].report())
+        return task.write and not is_current
+
     try:
-        conversion = watch.wait_for(lambda: plan_conversion(job.source, job.options)).to(job.out, folder_to_come=True)
-        report, stamp = conversion.report(), Stamp(conversion, job.options)
-        status: Status = "up to date" if not task.force and stamp.is_current() else "planned"
-        if task.write and status == "planned":
-            _make_folder(conversion)
-            report, status = conversion.write(task.threads, task.sync, watch), "converted"
-            stamp.save()
+        reading, writing, _ = parse_options(job.options)
+        request = Request(writing, job.out, makes_folder=True)
+        (report,) = pipeline.convert(job.source, reading, [request], task.running, watch or Watch(), is_due)
+        if report.written:
+            stamps[0].save()
+            result = JobResult(job, "converted", report)
     except Exception as error:  # even a bug in one job must not end the others
-        return JobResult(job, "failed", report, as_failure(job, error), time.monotonic() - start)
-    return JobResult(job, status, report, seconds=time.monotonic() - start)
+        result = replace(result, status="failed", error=as_failure(job, error))
+    return replace(result, seconds=time.monotonic() - start)
 
 
 def as_failure(job: Job, error: BaseException) -> ConversionError:
@@ -44,11 +52,3 @@ def as_failure(job: Job, error: BaseException) -> ConversionError:
     if isinstance(error, ConversionError):
         return type(error)(*error.args)
     return ConversionError(f"{job.source}: failed unexpectedly ({type(error).__name__}: {error}). Convert it alone.")
-
-
-def _make_folder(conversion: Conversion) -> None:
-    folder = conversion.paths[0].parent
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise unwritable(folder, error) from error

@@ -13,9 +13,10 @@ from gguf_tools.cli import flags
 from gguf_tools.cli.progress import progress_display
 from gguf_tools.cli.text import counted, note, show, table
 from gguf_tools.errors import in_bytes
-from gguf_tools.options import Options, check_options
+from gguf_tools.options import Options, parse_options
 
 REPORT_NAME = "batch-report.json"
+REPORT_START = rb'{\n "format": '
 
 
 @flags.with_options
@@ -32,12 +33,14 @@ def batch(
     no_sync: flags.NoSync = False,
 ) -> None:
     """Convert many checkpoints, and skip those that are up to date."""
-    from gguf_tools.batch.report_file import check_report_path, save_report
+    from gguf_tools.output.destination import check_replaceable, make_folder
+    from gguf_tools.output.write import write_text
 
     jobs, out_dir = _read_jobs(sources, out_dir, options)
     report = report or (None if dry_run else out_dir / REPORT_NAME)
-    if report:
-        check_report_path(report)
+    if report:  # before the night's work, not after it
+        make_folder(report.parent)
+        check_replaceable(report, REPORT_START, "report", "--report")
     note(f"Planning {counted(len(jobs), 'job')}.")
     with progress_display("Converting") as progress:
         outcome = convert_many(
@@ -55,7 +58,7 @@ def batch(
     else:
         show(_lines(outcome))
     if report:
-        save_report(outcome, report)
+        write_text(report, f"{outcome.to_json()}\n")
         note(f"The report is in {report}.")
     raise Exit(0 if outcome.ok else 1)
 
@@ -64,7 +67,7 @@ def _read_jobs(sources: list[str], out_dir: Path | None, options: Options) -> tu
     """Also returns the folder of the first."""
     from gguf_tools.batch.manifest import read_manifest
 
-    check_options(options)
+    parse_options(options)
     jobs, folders = [], []
     for source in sources:
         if source.endswith(".toml") and not os.path.isdir(source):

@@ -3,18 +3,24 @@
 import argparse
 import os
 import sys
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gguf_tools.cli.convert import carry_out
 from gguf_tools.cli.process import as_a_command
-from gguf_tools.cli.summary import summary_lines, tensor_lines
+from gguf_tools.cli.progress import progress_display
+from gguf_tools.cli.summary import Notices, summary_lines
 from gguf_tools.cli.text import note, show
 from gguf_tools.errors import OptionError, SourceError
-from gguf_tools.options import OUTTYPES, Options, check_options
+from gguf_tools.options import Options, Running, parse_options
+from gguf_tools.output_types import OUTTYPES
+from gguf_tools.progress import Watch
+from gguf_tools.report import Report
 
 if TYPE_CHECKING:
-    from gguf_tools.pipeline import Conversion, Source
+    from gguf_tools.metadata.card import Card
+    from gguf_tools.planning import Plan
 
 # That script's flags which we lack, and what each does.
 LACKING = {
@@ -46,16 +52,12 @@ def main() -> None:
             return
         if arguments.model is None:
             parser.error("the following arguments are required: model")
-        conversion = _prepare(arguments)
-        if arguments.verbose:
-            for line in tensor_lines(conversion.report()):
-                note(line)
+        notices = Notices(arguments.dry_run, arguments.verbose)
+        report = _convert(arguments, notices)
         if arguments.dry_run:  # scripts read the files' names from stdout
-            for line in summary_lines(conversion.report()):
+            for line in summary_lines(report):
                 note(line)
-            show(map(str, conversion.paths))
-        else:
-            carry_out(conversion, dry_run=False)
+        show(map(str, report.outputs) if arguments.dry_run else summary_lines(report, notices.told))
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -64,7 +66,7 @@ def _parser() -> argparse.ArgumentParser:
     add("model", nargs="?", help="the checkpoint's folder, or with --remote its hub id")
     add("--outfile", type=Path, help="a folder, by default the checkpoint's; or a file, with {ftype} for its type")
     add("--outtype", choices=OUTTYPES + TERNARY, metavar="TYPE", default="auto", help=", ".join(OUTTYPES))
-    add("--target", default="b9222", help="the llama.cpp on which the file must be right, as for gguf-convert")
+    add("--target", help="the llama.cpp on which the file must be right, as for gguf-convert")
     add("--split-max-size", default="0", metavar="SIZE", help="split into files of at most, say, 48G")
     add("--split-max-tensors", type=int, default=0, metavar="N", help="split into files of N tensors")
     add("--model-name", metavar="NAME", help="the model's name in the file")
@@ -104,9 +106,9 @@ def _print_supported_models() -> None:
     print("\n".join(lines), file=sys.stderr)
 
 
-def _prepare(arguments: argparse.Namespace) -> "Conversion":
-    from gguf_tools.checkpoint.sources import without_url
-    from gguf_tools.pipeline import plan_conversion, read_source
+def _convert(arguments: argparse.Namespace, notices: Notices) -> Report:
+    from gguf_tools import pipeline
+    from gguf_tools.sources.opening import without_url
 
     remote = arguments.remote
     model = without_url(arguments.model) if remote else arguments.model
@@ -123,41 +125,32 @@ def _prepare(arguments: argparse.Namespace) -> "Conversion":
         metadata=arguments.metadata,
         model_name=arguments.model_name or (model if remote else None),
     )
-    check_options(options)
+    reading, writing, _ = parse_options(options)
     if not remote and not os.path.isdir(model):
         raise SourceError(f"{model}: is not a folder. Give a checkpoint's folder, or a hub id with --remote.")
-    source = read_source((model if "@" in model else f"{model}@main") if remote else Path(model), options)
-    if arguments.outtype == "auto":
-        options["outtype"] = _auto_type(source)
-    conversion = plan_conversion(source, options)
-
-    file_type = _file_type(conversion, options)
+    source = (model if "@" in model else f"{model}@main") if remote else Path(model)
     out = arguments.outfile or Path(f"{model.replace('/', '-')}-{{ftype}}.gguf" if remote else model)
+    request = pipeline.Request(replace(writing, narrows_f32=True), naming=partial(_named, out))
+    return pipeline.convert(source, reading, [request], Running(), Watch(display=progress_display), notices)[0]
+
+
+def _named(out: Path, card: "Card", plan: "Plan") -> Path:
+    from gguf_tools.pipeline.outputs import conventional_name
+
+    file_type = _file_type(plan)
     if out.is_dir():
-        return conversion.to(out / conversion.file_name(file_type))
+        return out / conventional_name(card, plan, file_type)
     name = out.name.replace("{}", file_type.lower())
     for field in "ftype", "outtype":
         name = name.replace(f"{{{field}}}", file_type.lower()).replace(f"{{{field.upper()}}}", file_type)
-    return conversion.to(out.parent / name)
+    return out.parent / name
 
 
-def _auto_type(source: "Source") -> str:
-    """That script's `auto` writes no F32 matrices: they take the source's 16-bit type, or else F16."""
-    from gguf_tools.planning.types import must_be_f32
-
-    matrices = (weight for name, weight in source.model.slots.items() if not must_be_f32(name, weight))
-    stored = {encoding.name for weight in matrices for encoding in weight.encodings}
-    if not stored & {"F32", "F64"}:
-        return "auto"
-    return "bf16" if "BF16" in stored else "f16"
-
-
-def _file_type(conversion: "Conversion", options: Options) -> str:
+def _file_type(plan: "Plan") -> str:
     """What that script calls the file's type."""
-    outtype, label = options["outtype"].upper(), conversion.plan.file_type
-    if label in KEPT_TYPES and outtype in ("AUTO", "BF16", "F16", "F32"):
-        return KEPT_TYPES[label]
-    if outtype != "AUTO":
-        return outtype
-    types = {tensor.type.name for tensor in conversion.plan.tensors}
+    if plan.file_type in KEPT_TYPES and plan.outtype in ("auto", "bf16", "f16", "f32"):
+        return KEPT_TYPES[plan.file_type]
+    if plan.outtype != "auto":
+        return plan.outtype.upper()
+    types = {tensor.type.name for tensor in plan.tensors}
     return "F16" if "F16" in types and "BF16" not in types else "BF16"

@@ -8,7 +8,9 @@ from typing import Annotated, Any
 
 from typer import BadParameter, Option
 
-from gguf_tools.options import OUTTYPES, Options
+from gguf_tools.options import Options
+from gguf_tools.output_types import OUTTYPES
+from gguf_tools.targets.releases import DEFAULT_TARGET, NEWEST, PORTABLE_TARGET
 
 Outtype = Annotated[
     str,
@@ -25,12 +27,12 @@ TensorType = Annotated[
 ]
 NoMtp = Annotated[bool, Option("--no-mtp", help="Leave out the layers for multi-token prediction.")]
 Target = Annotated[
-    str,
+    str | None,
     Option(
         metavar="BUILD",
-        autocompletion=lambda: ["b9222", "latest", "portable"],
+        autocompletion=lambda: [DEFAULT_TARGET, NEWEST, PORTABLE_TARGET],
         help="The llama.cpp on which the file must be right: bNNNN and later, latest, portable (any, Macs too), "
-        "or a profile from `probe`.",
+        f"or a profile from `probe`. By default, {DEFAULT_TARGET}.",
     ),
 ]
 Architecture = Annotated[str | None, Option(metavar="NAME", help="Read a renamed model as this architecture.")]
@@ -63,7 +65,7 @@ def read_options(
     fp8_as_q8: Fp8AsQ8 = False,
     imatrix: Imatrix = None,
     tensor_type: TensorType = None,
-    target: Target = "b9222",
+    target: Target = None,
     no_mtp: NoMtp = False,
     stream: Stream = False,
     split_max_size: SplitMaxSize = "0",

@@ -13,9 +13,8 @@ from gguf_tools.cli import flags
 from gguf_tools.cli.text import counted, show, table
 from gguf_tools.errors import in_bytes, some_of
 from gguf_tools.findings import InspectedTensor, Inspection, Verdict
-from gguf_tools.options import Options, check_pattern
-
-BUILDS = {"b8819": "b8819 (llama-cpp-python 0.3.21)", "latest": "latest (llama-cpp-python 0.3.38)"}
+from gguf_tools.options import Options, checked_pattern, parse_options
+from gguf_tools.targets.releases import RELEASES
 
 
 @flags.with_options
@@ -26,10 +25,10 @@ def inspect(
     as_json: flags.Json = False,
 ) -> None:
     """Show a model's schemes and scales, and the builds on which it is right."""
-    from gguf_tools import inspection
+    from gguf_tools.checks import inspection
 
-    check_pattern("--tensors", tensors or "")
-    found = inspection.inspect(path, options)
+    checked_pattern("--tensors", tensors or "")
+    found = inspection.inspect(path, parse_options(options))
     matching = [tensor for tensor in found.tensors if re.search(tensors or "", tensor.name)]
     if as_json:
         print(json.dumps(found.to_dict() | {"tensors": list(map(asdict, matching))}, indent=1))
@@ -69,9 +68,10 @@ def _scales(found: Inspection) -> Iterator[str]:
 
 def _builds(found: Inspection) -> Iterator[str]:
     if found.builds:
+        names = {name: release.called(name) for name, release in RELEASES.items()}
         yield ""
         yield f"llama.cpp builds{_condition(found)}:"
-        yield from table([(BUILDS.get(each.build, each.build), each.status, _why(each)) for each in found.builds], "  ")
+        yield from table([(names.get(each.build, each.build), each.status, _why(each)) for each in found.builds], "  ")
     yield from (f"Note: {note}" for note in found.notes)
 
 

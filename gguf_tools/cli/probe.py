@@ -8,9 +8,10 @@ from typer import Argument, Option
 
 from gguf_tools.cli import flags
 from gguf_tools.cli.text import note, show, table
+from gguf_tools.progress import Watch
 
 if TYPE_CHECKING:
-    from gguf_tools.planning.builds import Build
+    from gguf_tools.targets.builds import Build
 
 RUNTIME_HELP = "A folder of llama.cpp's binaries, or the word llama-cpp-python."
 Device = Annotated[
@@ -32,12 +33,13 @@ def probe(
     as_json: flags.Json = False,
 ) -> None:
     """Measure which scales your llama.cpp applies, and which types it loads."""
-    from gguf_tools import probing
-    from gguf_tools.planning.profiles import profile_text
-    from gguf_tools.progress import Watch
+    from gguf_tools.checks import probing
+    from gguf_tools.output.destination import check_replaceable
+    from gguf_tools.output.write import write_text
+    from gguf_tools.targets.profiles import PROFILE_START, profile_text
 
     if output:
-        probing.check_profile_path(output)
+        check_replaceable(output, PROFILE_START, "profile", "--output")
     note(f"Running tiny models on {runtime}.")
     build = probing.probe(runtime, architecture or (), Watch(), device=device, timeout=timeout)
     if as_json:
@@ -45,12 +47,12 @@ def probe(
     else:
         show(_lines(build))
     if output:
-        probing.save_profile(build, output)
+        write_text(output, f"{profile_text(build)}\n")
         note(f"Wrote {output}. Give it to --target.")
 
 
 def _lines(build: "Build") -> Iterator[str]:
-    from gguf_tools.probing.abilities import TYPES
+    from gguf_tools.checks.probing.abilities import TYPES
 
     rows = [("architecture", "scale", "slots")]
     for architecture, effects in sorted(build.effects.items()):

@@ -1,16 +1,34 @@
 """A report as text."""
 
-import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
-from gguf_tools.cli.text import counted, table
+from gguf_tools.cli.text import counted, note, table
 from gguf_tools.errors import in_bytes, some_of
 from gguf_tools.report import Report
+from gguf_tools.targets.releases import BUILD_NUMBER, OLDEST, RELEASES
 
-BUILDS = {
-    "b8819": "llama.cpp b8819 (llama-cpp-python 0.3.21) and later; older builds were not tested",
-    "latest": "llama.cpp f5e6915c2 of 2026-11-23 (llama-cpp-python 0.3.38) and later",
-}
+if TYPE_CHECKING:
+    from gguf_tools.pipeline import Output
+
+
+@dataclass
+class Notices:
+    """Decides whether a conversion goes on. If it does, what may change the user's mind is said first."""
+
+    dry_run: bool
+    lists_tensors: bool = False
+    told: list[str] = field(default_factory=list)
+
+    def __call__(self, outputs: Sequence["Output"]) -> bool:
+        for output in outputs:
+            for line in tensor_lines(output.report()) if self.lists_tensors else ():
+                note(line)
+            self.told += () if self.dry_run else output.plan.notices
+        for notice in self.told:
+            note(f"Note: {notice}")
+        return not self.dry_run
 
 
 def tensor_lines(report: Report) -> Iterator[str]:
@@ -29,7 +47,7 @@ def tensor_lines(report: Report) -> Iterator[str]:
     yield ""
 
 
-def summary_lines(report: Report) -> Iterator[str]:
+def summary_lines(report: Report, told: Collection[str] = ()) -> Iterator[str]:
     verb = "Wrote" if report.written else "Would write"
     others = f" and {counted(len(report.outputs) - 1, 'more file')}" if len(report.outputs) > 1 else ""
     first = report.output or "stdout"
@@ -51,6 +69,12 @@ def summary_lines(report: Report) -> Iterator[str]:
 
     for reason, dropped in report.dropped.items():
         yield f"Dropped {counted(len(dropped), 'tensor')} ({some_of(dropped, 1)}): {reason}"
-    numbered = re.fullmatch(r"b[0-9]+", build := report.oldest_build)
-    yield f"Runs on: {BUILDS.get(build, f'llama.cpp {build} and later' if numbered else build)}"
-    yield from (f"Note: {warning}" for warning in report.warnings)
+    yield f"Runs on: {_builds_from(report.oldest_build)}"
+    yield from (f"Note: {warning}" for warning in report.warnings if warning not in told)
+
+
+def _builds_from(oldest: str) -> str:
+    if release := RELEASES.get(oldest):
+        untested = "; older builds were not tested" if oldest == OLDEST else ""
+        return f"llama.cpp {release.called(release.commit or oldest)} and later{untested}"
+    return f"llama.cpp {oldest} and later" if BUILD_NUMBER.fullmatch(oldest) else oldest

@@ -11,7 +11,8 @@ from gguf_tools.cli.progress import progress_display
 from gguf_tools.cli.text import counted, show
 from gguf_tools.errors import some_of
 from gguf_tools.findings import Fault, Verification
-from gguf_tools.options import Options
+from gguf_tools.options import Options, Running, parse_options
+from gguf_tools.progress import Watch
 
 SHOWN_OF_A_KIND = 8
 
@@ -41,10 +42,10 @@ def verify(
     assignments: flags.Set = None,
 ) -> None:
     """Compare a GGUF file with its source, value by value. Exits with 1 if it is wrong."""
-    from gguf_tools import verification
-    from gguf_tools.progress import Watch
+    from gguf_tools.checks import verification
 
     options = Options(
+        target=target,
         chat_template=chat_template,
         architecture=architecture,
         tokenizer=tokenizer,
@@ -52,20 +53,9 @@ def verify(
         drop=drop or (),
         set=flags.parse_assignments(assignments),
     )
-    if target is not None:
-        options["target"] = target
     with progress_display("Comparing") as progress:
-        result = verification.verify(
-            source,
-            out,
-            options,
-            runtime=runtime,
-            device=device,
-            timeout=timeout,
-            trace=trace,
-            threads=threads,
-            watch=Watch(progress),
-        )
+        run = verification.RunOn(runtime, device, timeout, trace)
+        result = verification.verify(source, out, parse_options(options), run, Running(threads), Watch(progress))
     if as_json:
         print(result.to_json())
     else:

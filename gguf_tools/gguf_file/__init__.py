@@ -1,7 +1,7 @@
 """The GGUF container's header."""
 
 from gguf_tools.gguf_file.header import ALIGNMENT, MAGIC, Entry, Metadata, Packed, Value, pack, pack_header, padded
-from gguf_tools.gguf_file.reading import Header, PlacedTensor, read_header, unpack
+from gguf_tools.gguf_file.reading import Header, PlacedTensor, read_header, stated, unpack
 from gguf_tools.gguf_file.splits import is_gguf, read_file
 
 __all__ = [
@@ -19,5 +19,6 @@ __all__ = [
     "padded",
     "read_file",
     "read_header",
+    "stated",
     "unpack",
 ]

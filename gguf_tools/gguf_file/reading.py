@@ -1,6 +1,7 @@
 """Reads and validates a GGUF header. Values stay packed until they are asked for, so a vocabulary costs little."""
 
 import struct
+from collections.abc import Mapping
 from dataclasses import dataclass
 from math import prod
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ from gguf import GGUFValueType as ValueType
 
 from gguf_tools import ggml, limits
 from gguf_tools.errors import SourceError, UnsupportedError
-from gguf_tools.gguf_file.header import ALIGNMENT, MAGIC, NUMBER_TYPES, Packed, padded
+from gguf_tools.gguf_file.header import ALIGNMENT, MAGIC, NUMBER_TYPES, Packed, Value, pack, padded
 from gguf_tools.storage import Blob, Reader, StoredTensor
 from gguf_tools.storage.text import FETCH_AGAIN, check_is_content
 
@@ -49,7 +50,7 @@ class Header:
     tensors: dict[str, PlacedTensor]
 
     def get(self, key: str, default: Any = None) -> Any:
-        return unpack(self.metadata[key]) if key in self.metadata else default
+        return stated(self.metadata, key, default)
 
     @property
     def architecture(self) -> str:
@@ -186,3 +187,8 @@ class _Cursor:
             self.data += self.reader.read(
                 self.blob, len(self.data), min(end + READ_AHEAD, self.blob.size) - len(self.data)
             )
+
+
+def stated(metadata: Mapping[str, Value], key: str, default: Any = None) -> Any:
+    """A value as a file would give it, whether it was read from one or is yet to be written."""
+    return unpack(pack(metadata[key])) if key in metadata else default

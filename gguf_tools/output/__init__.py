@@ -1,16 +1,15 @@
-"""Step five: writes a plan, in chunks, on threads, whole or not at all. Knows no models and no producers."""
+"""Writes a plan, in chunks, on threads, whole or not at all. Knows no models and no producers."""
 
 from gguf_tools.output.cores import usable_cores
 from gguf_tools.output.destination import check_destination
 from gguf_tools.output.layout import Layout
 from gguf_tools.output.ordered import write_stream
 from gguf_tools.output.partial import clear_abandoned
-from gguf_tools.output.splits import SplitLimits, lay_out, split_paths
+from gguf_tools.output.splits import lay_out, split_paths
 from gguf_tools.output.write import write_files
 
 __all__ = [
     "Layout",
-    "SplitLimits",
     "check_destination",
     "clear_abandoned",
     "lay_out",

@@ -1,6 +1,7 @@
 """What must be true of the output's path before anything is written."""
 
 import os
+import re
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
@@ -10,21 +11,31 @@ from gguf_tools.gguf_file import MAGIC
 
 
 def check_destination(path: Path, inputs: Iterable[Path]) -> None:
+    if is_input(path, inputs):
+        raise OutputError(f"{path}: is one of the inputs. Give another OUT.")
+    check_replaceable(path, re.escape(MAGIC), "GGUF file", "OUT")
+
+
+def check_replaceable(path: Path, start: bytes, kind: str, flag: str) -> None:
+    """Only an empty file is replaced, or one of the same kind, whose first bytes match the pattern `start`."""
     if "\0" in str(path):
-        raise OutputError(f"{path}: has a NUL character, which no file's name can have. Give another OUT.")
+        raise OutputError(f"{path}: has a NUL character, which no file's name can have. Give another {flag}.")
     try:
         if not path.parent.is_dir():
-            raise OutputError(f"{path}: its folder does not exist. Create it, or give another OUT.")
-        if not path.exists():
-            return
-        if is_input(path, inputs):
-            raise OutputError(f"{path}: is one of the inputs. Give another OUT.")
-        if not path.is_file() or _start(path) not in (MAGIC, b""):
+            raise OutputError(f"{path}: its folder does not exist. Create it, or give another {flag}.")
+        if path.exists() and not (path.is_file() and re.match(rb"\Z|" + start, _start(path), re.DOTALL)):
             raise OutputError(
-                f"{path}: exists and is no GGUF file, so it is not replaced. Remove it, or give another OUT."
+                f"{path}: exists and is no {kind}, so it is not replaced. Remove it, or give another {flag}."
             )
     except (OSError, ValueError) as error:
         raise unwritable(path, error) from error
+
+
+def make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except (OSError, ValueError) as error:
+        raise unwritable(folder, error) from error
 
 
 def is_input(path: Path, inputs: Iterable[Path]) -> bool:
@@ -49,4 +60,4 @@ def unwritable(path: os.PathLike[str] | str, error: Exception) -> OutputError:
 
 def _start(path: Path) -> bytes:
     with path.open("rb") as file:
-        return file.read(len(MAGIC))
+        return file.read(4096)

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from gguf_tools import ggml
+from gguf_tools.encoders.rounding import ENCODERS, ERRORS
+from gguf_tools.encoders.searches import search
 from gguf_tools.errors import SourceError, UnsupportedError
-from gguf_tools.output.encoders import ENCODERS, ERRORS
 from gguf_tools.output.layout import Chunk
-from gguf_tools.output.searches import search
 from gguf_tools.planning import Method, PlannedTensor
 from gguf_tools.storage import Array, Reader, StoredTensor
 from gguf_tools.weights import Loss, OutOfRangeError

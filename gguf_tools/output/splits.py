@@ -2,26 +2,21 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from gguf_tools.errors import OptionError
 from gguf_tools.gguf_file import ALIGNMENT, Metadata, pack_header, padded
 from gguf_tools.limits import SHARDS
+from gguf_tools.options import Writing
 from gguf_tools.output.layout import Layout
 from gguf_tools.planning import PlannedTensor
 
 
-class SplitLimits(NamedTuple):
-    size: int = 0  # of a file, header included; 0 is no limit
-    tensors: int = 0
-    tensors_in_first: bool = True
-
-
-def lay_out(metadata: Metadata, tensors: Sequence[PlannedTensor], limits: SplitLimits) -> tuple[Layout, ...]:
+def lay_out(metadata: Metadata, tensors: Sequence[PlannedTensor], writing: Writing) -> tuple[Layout, ...]:
     """A tensor is never cut, so one that is larger than the limit has a file to itself."""
-    groups = _deal(metadata, tensors, limits) if limits != SplitLimits() else [list(tensors)]
+    is_limited = writing.split_max_size or writing.split_max_tensors or not writing.tensor_first_split
+    groups = _deal(metadata, tensors, writing) if is_limited else [list(tensors)]
     if len(groups) == 1:
         return (Layout(metadata, tensors),)
     if len(groups) > SHARDS:
@@ -39,14 +34,14 @@ def split_paths(path: Path, count: int) -> tuple[Path, ...]:
     return tuple(path.parent / f"{stem}-{number:05}-of-{count:05}.gguf" for number in range(1, count + 1))
 
 
-def _deal(metadata: Metadata, tensors: Sequence[PlannedTensor], limits: SplitLimits) -> list[list[PlannedTensor]]:
+def _deal(metadata: Metadata, tensors: Sequence[PlannedTensor], writing: Writing) -> list[list[PlannedTensor]]:
     own_keys = _split_keys(0, 0, 0)
     bare, size = (len(pack_header(keys, [])) + ALIGNMENT for keys in (own_keys, metadata | own_keys))
     groups: list[list[PlannedTensor]] = [[]]
     for tensor in tensors:
         needed = _entry_bytes(tensor) + padded(tensor.entry.nbytes)
-        full = 0 < limits.tensors <= len(groups[-1]) or 0 < limits.size < size + needed
-        if full or (len(groups) == 1 and not limits.tensors_in_first):
+        full = 0 < writing.split_max_tensors <= len(groups[-1]) or 0 < writing.split_max_size < size + needed
+        if full or (len(groups) == 1 and not writing.tensor_first_split):
             groups.append([])
             size = bare
         groups[-1].append(tensor)

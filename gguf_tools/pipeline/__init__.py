@@ -1,6 +1,7 @@
-"""Joins the five steps."""
+"""Joins the steps."""
 
-from gguf_tools.pipeline.conversion import Conversion, plan_conversion, prepare
+from gguf_tools.pipeline.conversion import convert
+from gguf_tools.pipeline.outputs import Output, Request
 from gguf_tools.pipeline.reading import Source, read_source
 
-__all__ = ["Conversion", "Source", "plan_conversion", "prepare", "read_source"]
+__all__ = ["Output", "Request", "Source", "convert", "read_source"]

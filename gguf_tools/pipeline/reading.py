@@ -1,6 +1,5 @@
 """Open, recognize and map: from a source to a model in llama.cpp's terms. No weight is read."""
 
-import json
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -11,26 +10,27 @@ from pathlib import Path
 import gguf
 
 from gguf_tools import limits
-from gguf_tools.architectures import Family, all_families, find_family, map_model, outline_model
-from gguf_tools.architectures.mtp import NOT_WANTED
-from gguf_tools.checkpoint import Card, memory_tensors, open_checkpoint, open_folder, read_card, read_config
-from gguf_tools.checkpoint.sources import without_url
+from gguf_tools.architectures import Family, find_family, map_model, outline_model, traits_of
+from gguf_tools.architectures.parts.mtp import NOT_WANTED, without_mtp
 from gguf_tools.errors import OptionError, Problems, SourceError, UnsupportedError
-from gguf_tools.gguf_file import Metadata, is_gguf, read_file
+from gguf_tools.gguf_file import is_gguf, read_file
 from gguf_tools.gguf_file.splits import PART
+from gguf_tools.metadata.card import Card, read_card
+from gguf_tools.metadata.overrides import apply_overrides
+from gguf_tools.metadata.provenance import provenance
 from gguf_tools.model import Model
-from gguf_tools.options import InMemory, Options, PathLike
-from gguf_tools.pipeline.labels import relabel
-from gguf_tools.repair import read_gguf_model
-from gguf_tools.repair.layouts import without_mtp
-from gguf_tools.schemes import Declared, check_marks, read_declared, recognize
+from gguf_tools.options import InMemory, PathLike, Reading
+from gguf_tools.schemes import QuantizationConfig, check_marks, read_quantization_config, recognize
+from gguf_tools.sources import memory_tensors, open_checkpoint, open_folder, read_config
+from gguf_tools.sources.gguf_model import read_gguf_model
+from gguf_tools.sources.hub.fetching import Remote
 from gguf_tools.storage import Blob, Folder, LocalFile, Settings, StoredTensor
-from gguf_tools.tokenizer import Tokenizer, read_tokenizer
+from gguf_tools.storage.text import as_utf8
+from gguf_tools.tokenizer import Tokenizer, TokenizerFiles
 from gguf_tools.tokenizer.chat_templates import template_faults
-from gguf_tools.version import __version__
 from gguf_tools.weights import Inventory
 
-Recognize = Callable[[Mapping[str, StoredTensor], Declared], Inventory]
+Recognize = Callable[[Mapping[str, StoredTensor], QuantizationConfig], Inventory]
 
 CHECKPOINT_OPTIONS = ("set", "drop", "tokenizer", "pre_tokenizer", "architecture")
 TYPE_IN_NAME = re.compile(r"(?i)(?<=.)([-._]([IT]?Q\d(_[0-9A-Z]{1,3})*|B?F16|F32|NVFP4|F8_E4M3|MXFP4(_MOE)?))+$")
@@ -44,50 +44,58 @@ class Source:
     shards: tuple[Blob, ...]
     unused: frozenset[Blob] = frozenset()  # shards of which every tensor is dropped
 
+    def remote_shards(self) -> list[Remote]:
+        """Those that are needed, and are not yet known to be sound on this machine."""
+        needed = (shard for shard in self.shards if self.folder.repo and shard not in self.unused)
+        return [shard for shard in needed if isinstance(shard, Remote) and not shard.local]
+
+    def downloads(self) -> list[Remote]:
+        return [shard for shard in self.remote_shards() if shard.keep]
+
 
 def read_source(
-    source: PathLike | InMemory, options: Options, recognize: Recognize = recognize, with_tokenizer: bool = True
+    source: PathLike | InMemory, reading: Reading, recognize: Recognize = recognize, with_tokenizer: bool = True
 ) -> Source:
     if not isinstance(source, InMemory | str | os.PathLike):
         raise OptionError(f"source: is a {type(source).__name__}. Give a path, a hub id or InMemory(model, tokenizer).")
     if not isinstance(source, InMemory) and is_gguf(Path(source)):
-        opened = _read_gguf(Path(source), options)
+        opened = _read_gguf(Path(source), reading)
     else:
-        opened = _read_checkpoint(source, options, recognize, with_tokenizer)
-    if options.get("vocab_only"):
-        opened = replace(opened, model=replace(opened.model, slots={}, dropped={}, fallbacks=[]))
-    if not options.get("mtp", True) and NOT_WANTED not in opened.model.dropped:
+        opened = _read_checkpoint(source, reading, recognize, with_tokenizer)
+    if reading.vocab_only:
+        opened = replace(opened, model=replace(opened.model, slots={}, dropped={}))
+    if not reading.mtp and NOT_WANTED not in opened.model.dropped:
         opened.model.warnings.append("--no-mtp changes nothing: no layer for multi-token prediction would be written.")
-    if options.get("stream") and all(isinstance(shard, LocalFile) for shard in opened.shards) and opened.shards:
+    if reading.stream and all(isinstance(shard, LocalFile) for shard in opened.shards) and opened.shards:
         opened.model.warnings.append("--stream changes nothing: the source is on this machine.")
-    card = relabel(opened.model, opened.card, options)
+    card = apply_overrides(opened.model, opened.card, reading)
     opened.model.warnings += template_faults(opened.model.metadata)
     return replace(opened, card=card)
 
 
 def _read_checkpoint(
-    source: PathLike | InMemory, options: Options, recognize: Recognize, with_tokenizer: bool
+    source: PathLike | InMemory, reading: Reading, recognize: Recognize, with_tokenizer: bool
 ) -> Source:
-    folder = open_folder(source, options.get("stream", False))
-    config = read_config(folder, options.get("set", {}))
-    family = find_family(config, options.get("architecture"))
+    folder = open_folder(source, reading.stream)
+    config = read_config(folder, reading.set)
+    family = find_family(config, reading.architecture)
     tensors: dict[str, StoredTensor] = {}
-    if options.get("vocab_only"):  # the weights need not be there
-        model = outline_model(family, folder, config, options)
+    if reading.vocab_only:  # the weights need not be there
+        model = outline_model(family, folder, config, reading)
     else:
-        with _with_tokenizer_problems(folder, config, family, options) if with_tokenizer else nullcontext():
+        with _with_tokenizer_problems(folder, config, family, reading) if with_tokenizer else nullcontext():
             in_memory = memory_tensors(source) if isinstance(source, InMemory) else None
             checkpoint = open_checkpoint(folder, config, in_memory)
             tensors = checkpoint.tensors
-            declared = read_declared(folder, config, tensors)
+            declared = read_quantization_config(folder, config, tensors)
             check_marks(tensors, checkpoint.header_notes)
-            model = map_model(family, recognize(tensors, declared), folder, config, options)
+            model = map_model(family, recognize(tensors, declared), folder, config, reading)
         model.warnings += checkpoint.warnings + declared.notes
 
     card = read_card(folder, config, model)
-    model.metadata = card.metadata | _provenance(folder, options) | model.metadata
+    model.metadata = card.metadata | provenance(folder, reading) | model.metadata
     if with_tokenizer:
-        tokenizer = _read_tokenizer(folder, config, model.architecture, model.vocabulary_size, options)
+        tokenizer = _read_tokenizer(folder, config, family, model.vocabulary_size, reading)
         model.metadata |= tokenizer.metadata | {"general.name": tokenizer.fit_name(card.name)}
         model.warnings += tokenizer.warnings
     model.warnings += folder.notes
@@ -95,15 +103,15 @@ def _read_checkpoint(
     return Source(folder, model, card, shards, frozenset(shards) - _used(tensors, model))
 
 
-def _read_tokenizer(folder: Folder, config: Settings, architecture: str, size: int, options: Options) -> Tokenizer:
-    elsewhere = options.get("tokenizer")
-    home = open_folder(elsewhere, options.get("stream", False)) if elsewhere else folder
-    tokenizer = read_tokenizer(home, config, architecture, size, options.get("pre_tokenizer"), model_folder=folder)
+def _read_tokenizer(folder: Folder, config: Settings, family: Family, size: int, reading: Reading) -> Tokenizer:
+    elsewhere = reading.tokenizer
+    home = open_folder(elsewhere, reading.stream) if elsewhere else folder
+    tokenizer = family.tokenizer(TokenizerFiles.open(home, config, reading.pre_tokenizer, folder), size)
     return replace(tokenizer, warnings=[*tokenizer.warnings, *home.notes]) if elsewhere else tokenizer
 
 
 @contextmanager
-def _with_tokenizer_problems(folder: Folder, config: Settings, family: Family, options: Options) -> Iterator[None]:
+def _with_tokenizer_problems(folder: Folder, config: Settings, family: Family, reading: Reading) -> Iterator[None]:
     """A user whose weights are refused hears at once if the tokenizer would be too."""
     try:
         yield
@@ -114,7 +122,7 @@ def _with_tokenizer_problems(folder: Folder, config: Settings, family: Family, o
         size = (text if isinstance(text, dict) else config.values).get("vocab_size")
         if type(size) is int and 0 < size <= limits.VOCABULARY:
             with problems.collect():
-                _read_tokenizer(folder, config, family.architecture, size, options)
+                _read_tokenizer(folder, config, family, size, reading)
         problems.raise_any()
 
 
@@ -128,43 +136,20 @@ def _used(tensors: Mapping[str, StoredTensor], model: Model) -> set[Blob]:
     }
 
 
-def _read_gguf(path: Path, options: Options) -> Source:
+def _read_gguf(path: Path, reading: Reading) -> Source:
     for key in CHECKPOINT_OPTIONS:
-        if options.get(key):
+        if getattr(reading, key):
             flag = f"--{key.replace('_', '-')}"
             raise OptionError(f"{flag}: is for a checkpoint, but {path} is a GGUF file. Leave it out.")
     header = read_file(path)
-    model = read_gguf_model(header)
-    if family := next((each for each in all_families() if each.architecture == model.architecture), None):
-        model.runtime, model.allowed_types = family.runtime, dict(family.allowed_types)
-    if not options.get("mtp", True):
-        others = [fallback for fallback in model.fallbacks if not fallback.feature.endswith("-mtp")]
-        model.fallbacks = list(without_mtp(header, model.slots, NOT_WANTED))
-        model = replace(model.falling_back(lambda _: True), fallbacks=others)
+    model = read_gguf_model(header, traits_of(header.architecture))
+    if not reading.mtp:
+        model = model.falling_back(without_mtp(model, NOT_WANTED))
     name = TYPE_IN_NAME.sub("", part[1] if (part := PART.fullmatch(path.name)) else path.stem)
     folder = Folder(str(path), name, {})
     if "gguf_tools.version" not in header.metadata:
         model.metadata["gguf_tools.repaired"] = True  # its keys and layout are another converter's
-    model.metadata |= _provenance(folder, options)
+    model.metadata |= provenance(folder, reading)
     # The file that was named may be a first part without tensors, which must not be overwritten either.
     shards = (*{tensor.blob: None for tensor in header.tensors.values()}, LocalFile(path))
-    return Source(folder, model, Card(gguf.Metadata(name=os.fsencode(name).decode(errors="replace"))), shards)
-
-
-def _provenance(folder: Folder, options: Options) -> Metadata:
-    """Where the file came from, and every refusal that the user overruled. Never a local path."""
-    keys: Metadata = {"gguf_tools.version": __version__}
-    if folder.repo:
-        keys["general.source.huggingface.repository"] = folder.repo
-    if folder.revision:
-        keys["gguf_tools.source.revision"] = folder.revision
-    overrides = [f"--set {key}={json.dumps(value)}" for key, value in options.get("set", {}).items()]
-    overrides += [f"--drop {pattern}" for pattern in options.get("drop", ())]
-    if architecture := options.get("architecture"):
-        overrides.append(f"--architecture {architecture}")
-    if pre := options.get("pre_tokenizer"):
-        overrides.append(f"--pre-tokenizer {pre}")
-    if tokenizer := options.get("tokenizer"):
-        name = Path(os.path.abspath(without_url(tokenizer))).name
-        overrides.append(f"--tokenizer {os.fsencode(name).decode(errors='replace')}")
-    return keys | ({"gguf_tools.overrides": overrides} if overrides else {})
+    return Source(folder, model, Card(gguf.Metadata(name=as_utf8(name))), shards)

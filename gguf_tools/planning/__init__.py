@@ -1,8 +1,7 @@
-"""Step four: gives each weight a type, and each scale its one fate. Knows no files and no family's code."""
+"""Gives each weight a type, and each scale its one fate. Knows no files and no family's code."""
 
 from gguf_tools.planning.plan import Plan, make_plan
-from gguf_tools.planning.targets import Target, resolve_target
 from gguf_tools.planning.tensor import Fate, Method, PlannedTensor
 from gguf_tools.planning.types import TypePolicy
 
-__all__ = ["Fate", "Method", "Plan", "PlannedTensor", "Target", "TypePolicy", "make_plan", "resolve_target"]
+__all__ = ["Fate", "Method", "Plan", "PlannedTensor", "TypePolicy", "make_plan"]

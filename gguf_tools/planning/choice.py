@@ -4,12 +4,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from gguf_tools import ggml
-from gguf_tools.model import Model
-from gguf_tools.planning.mixes import MIXES, mix_types
+from gguf_tools.model import Model, slot_of
+from gguf_tools.output_types import MIXES
+from gguf_tools.planning.mixes import mix_types
 from gguf_tools.planning.scales import global_scales, is_trivial
-from gguf_tools.planning.targets import Target
-from gguf_tools.planning.tensor import Fate, Method, PlannedTensor, slot_of
+from gguf_tools.planning.tensor import Fate, Method, PlannedTensor
 from gguf_tools.planning.types import TypePolicy, fitting, float_type, like_nvfp4, must_be_f32
+from gguf_tools.targets.target import Target
 from gguf_tools.weights import Encoding, Weight
 from gguf_tools.weights.floats import Fp8, Plain
 from gguf_tools.weights.ggml_blocks import Blocks
@@ -34,12 +35,12 @@ class Chooser:
             return _rewritten(name, weight, ggml.F32, "llama.cpp computes with this slot in F32")
 
         kind, flag = self._wanted(name, weight)
-        if allowed := self.model.allowed_types.get(name):
+        if allowed := self.model.traits.allowed_types.get(name):
             kind = fitting(kind, weight)
             return _rewritten(name, weight, kind if kind in allowed else allowed[-1], "this slot takes only some types")
         if _is_plain(weight) and (flag or self.policy.outtype != "auto" or not _has_global_scale(weight)):
             return self._encoded(name, weight, kind, "")
-        if self.policy.dequantize:
+        if self.policy.writing.dequantize:
             return self._encoded(name, weight, kind, "asked for with --dequantize")
 
         cut = _why_codes_are_lost(weight, encodings)
@@ -71,7 +72,7 @@ class Chooser:
         policy = self.policy
         if kind := policy.override(name):
             return kind, "--tensor-type"
-        if policy.fp8_as_q8 and any(isinstance(encoding, Fp8) for encoding in weight.encodings):
+        if policy.writing.fp8_as_q8 and any(isinstance(encoding, Fp8) for encoding in weight.encodings):
             return ggml.Q8_0, "--fp8-as-q8"
         if policy.outtype in MIXES:
             return self._mix[name], "--outtype"

@@ -3,15 +3,14 @@
 from collections.abc import Mapping, Sequence
 
 from gguf_tools import ggml
-from gguf_tools.gguf_file import Metadata, Value, pack, unpack
+from gguf_tools.gguf_file import Metadata, Value, stated
 from gguf_tools.planning.tensor import Method, PlannedTensor
 
 PREFIX = "gguf_tools.requantized_from."  # and a type; the value names the tensors
 
 
 def read_history(metadata: Mapping[str, Value]) -> dict[ggml.TensorType, list[str]]:
-    stated = {kind: metadata.get(PREFIX + kind.name) for kind in ggml.TYPES.values()}
-    lists = {kind: unpack(pack(value)) for kind, value in stated.items() if value is not None}
+    lists = {kind: stated(metadata, PREFIX + kind.name) for kind in ggml.TYPES.values()}
     return {kind: names for kind, names in lists.items() if isinstance(names, list)}
 
 

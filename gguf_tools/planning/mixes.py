@@ -4,23 +4,23 @@ import re
 from collections.abc import Iterator
 
 from gguf_tools import ggml
-from gguf_tools.model import Model
-from gguf_tools.planning.tensor import slot_of
+from gguf_tools.model import Model, layer_of, slot_of
+from gguf_tools.output_types import USUAL_TYPES
 from gguf_tools.planning.types import float_type, must_be_f32
-
-MIXES = {"q4_k_m": "Q4_K", "q5_k_m": "Q5_K", "q6_k": "Q6_K", "q4_0": "Q4_0", "nvfp4": "NVFP4"}  # the usual type in each
 
 EMBEDDINGS = ("token_embd.weight", "per_layer_token_embd.weight")
 VALUE_SLOTS = ("attn_v", "attn_qkv", "attn_kv_b")
 # Small or delicate, so they stay floats.
 LEFT_ALONE = re.compile(r"per_layer_model_proj|altup|laurel|attn_rel_b|time_mix_(?!key|value|receptance|gate|output)")
-LAYER = re.compile(r"blk\.([0-9]{1,9})\.")
 
 
 def mix_types(model: Model, outtype: str, has_imatrix: bool) -> dict[str, ggml.TensorType]:
     """For every slot that may be quantized, whatever its width."""
-    names = sorted((name for name, weight in model.slots.items() if not must_be_f32(name, weight)), key=_place)
-    kinds = dict.fromkeys(names, MIXES[outtype])
+    names = sorted(
+        (name for name, weight in model.slots.items() if not must_be_f32(name, weight)),
+        key=lambda name: (layer_of(name), name),
+    )
+    kinds = dict.fromkeys(names, USUAL_TYPES[outtype])
     if outtype != "nvfp4":
         kinds.update(_exceptions(model, names, outtype, has_imatrix))
     return {
@@ -41,11 +41,11 @@ def _exceptions(model: Model, names: list[str], outtype: str, has_imatrix: bool)
     for index, name in enumerate(values):
         if is_medium and _is_sensitive(index, len(values)):
             yield name, "Q6_K"
-        elif outtype == "q4_k_m" and _is_70b(model):
+        elif outtype == "q4_k_m" and model.traits.is_70b(model):  # whose values are an eighth the size of its queries
             yield name, "Q5_K"
 
     for index, name in enumerate(name for name in names if "ffn_down" in name):
-        layer = _place(name)[0] if experts > 1 else index
+        layer = layer_of(name) if experts > 1 else index
         if is_medium and _is_sensitive(layer, layers):
             yield name, "Q6_K"
         elif outtype == "q4_0" and has_imatrix and layer < layers // 8:
@@ -60,15 +60,3 @@ def _is_sensitive(index: int, count: int) -> bool:
     """The first and the last eighth, and every third between them."""
     eighth = count // 8
     return not eighth <= index < 7 * count // 8 or (index - eighth) % 3 == 2
-
-
-def _is_70b(model: Model) -> bool:
-    """Its values are an eighth the size of its queries, so more bits for them cost little."""
-    shares_heads = model.count("attention.head_count_kv") not in (0, model.count("attention.head_count"))
-    is_of_the_kind = model.architecture == "qwen2" or (model.architecture == "llama" and shares_heads)
-    return is_of_the_kind and model.count("block_count") == 80
-
-
-def _place(name: str) -> tuple[int, str]:
-    layer = LAYER.match(name)
-    return int(layer[1]) if layer else -1, name

@@ -5,16 +5,17 @@ from dataclasses import dataclass, replace
 
 from gguf_tools.gguf_file import Metadata
 from gguf_tools.model import Model
-from gguf_tools.planning.builds import CACHE_SCALES, NEWER_TYPES, Build, known_builds
 from gguf_tools.planning.choice import Chooser
+from gguf_tools.planning.file_type import FILE_TYPES, file_type
 from gguf_tools.planning.history import history_keys
-from gguf_tools.planning.label import FILE_TYPES, file_type
-from gguf_tools.planning.requests import check_overrides, imatrix_keys, unmet_requests, with_importance
 from gguf_tools.planning.side_tensors import side_tensors
-from gguf_tools.planning.targets import DEFAULT_TARGET, Target, resolve_target
 from gguf_tools.planning.tensor import Fate, Method, PlannedTensor
 from gguf_tools.planning.types import TypePolicy
+from gguf_tools.planning.unmet_options import check_overrides, imatrix_keys, unmet_requests, with_importance
 from gguf_tools.planning.weight_only import with_weight_only_marker
+from gguf_tools.targets.builds import CACHE_SCALES, Build, apple_notes, known_builds
+from gguf_tools.targets.releases import DEFAULT_TARGET, NEWEST, PORTABLE_TARGET
+from gguf_tools.targets.target import Target, resolve_target
 
 NOTABLE_GROWTH = 1.1
 
@@ -23,6 +24,7 @@ NOTABLE_GROWTH = 1.1
 class Plan:
     architecture: str
     target: str
+    outtype: str
     file_type: str
     metadata: Metadata
     tensors: tuple[PlannedTensor, ...]
@@ -32,9 +34,10 @@ class Plan:
     oldest_build: str  # from which on every known build runs the file right
 
 
-def make_plan(model: Model, target: Target, policy: TypePolicy) -> Plan:
-    target = resolve_target("portable") if model.runtime else target
-    model = model.falling_back(lambda fallback: not target.has(fallback.feature))
+def make_plan(model: Model, policy: TypePolicy) -> Plan:
+    policy = policy.narrowed(model)
+    target = resolve_target(PORTABLE_TARGET if model.traits.runtime else policy.writing.target, model.architecture)
+    model = model.falling_back(fallback for fallback in model.fallbacks() if not target.has(fallback.feature))
     chooser = Chooser(model, target, policy)
     check_overrides(model, policy)
     chosen = with_importance([chooser.choose(name, weight) for name, weight in model.slots.items()], policy)
@@ -46,10 +49,12 @@ def make_plan(model: Model, target: Target, policy: TypePolicy) -> Plan:
     label = file_type(chosen, policy.outtype, model)
     metadata = _metadata(model, chosen, label) | imatrix_keys(chosen, policy)
     metadata = with_weight_only_marker(metadata, chosen, target)
-    notices = (*(() if model.runtime else _growth(chosen, chooser)), *unmet_requests(chosen, policy))
-    warnings = (*model.warnings, *_apple(chosen), *_adapters(chosen, target))
-    oldest = model.runtime or _oldest_build(tensors, chooser)
-    return Plan(model.architecture, target.name, label, metadata, tensors, dropped, notices, warnings, oldest)
+    notices = (*(() if model.traits.runtime else _growth(chosen, chooser)), *unmet_requests(chosen, policy))
+    warnings = (*model.warnings, *apple_notes(tensor.type.name for tensor in chosen), *_adapters(chosen, target))
+    oldest = model.traits.runtime or _oldest_build(tensors, chooser)
+    return Plan(
+        model.architecture, target.name, policy.outtype, label, metadata, tensors, dropped, notices, warnings, oldest
+    )
 
 
 def _metadata(model: Model, tensors: Sequence[PlannedTensor], label: str) -> Metadata:
@@ -69,24 +74,18 @@ def _growth(tensors: Sequence[PlannedTensor], chooser: Chooser) -> list[str]:
     """Says so if another target would give a much smaller file."""
     size = sum(tensor.entry.nbytes for tensor in tensors)
     sizes = {}
-    for name in (DEFAULT_TARGET, "latest"):
-        other = replace(chooser, target=resolve_target(name))
+    for name in (DEFAULT_TARGET, NEWEST):
+        other = replace(chooser, target=resolve_target(name, chooser.model.architecture))
         sizes[name] = sum((other.choose(t.name, t.weight) if t.reason else t).entry.nbytes for t in tensors)
     least = min(sizes.values())
     if size <= NOTABLE_GROWTH * least:
         return []
-    best = next(
-        name for name, smaller in sizes.items() if smaller <= NOTABLE_GROWTH * least
-    )  # the older, if it will do
+    # The older, if it will do.
+    best = next(name for name, smaller in sizes.items() if smaller <= NOTABLE_GROWTH * least)
     return [
         f"The file grows by {size / least - 1:.0%}, because the target {chooser.target.name} cannot run every "
         f"weight as it is stored. --target {best} avoids that, if your llama.cpp is that new."
     ]
-
-
-def _apple(tensors: Sequence[PlannedTensor]) -> list[str]:
-    newer = sorted(NEWER_TYPES.intersection(tensor.type.name for tensor in tensors))
-    return [f"Apple GPUs cannot run {' or '.join(newer)}: for a Mac, use --target portable."] if newer else []
 
 
 def _adapters(tensors: Sequence[PlannedTensor], target: Target) -> list[str]:
@@ -99,7 +98,7 @@ def _oldest_build(tensors: Sequence[PlannedTensor], chooser: Chooser) -> str:
     def runs(build: Build) -> bool:
         alone = replace(chooser, target=Target(build.name, (build,)))
         scaled = {tensor.name.removesuffix("input_scale") + "weight" for tensor in tensors}
-        if any(fallback.feature not in build.features for fallback in chooser.model.fallbacks):
+        if any(fallback.feature not in build.features for fallback in chooser.model.fallbacks()):
             return False
         return build.runs(chooser.model.architecture) and all(
             build.loads(tensor.type)
@@ -112,7 +111,7 @@ def _oldest_build(tensors: Sequence[PlannedTensor], chooser: Chooser) -> str:
         )
 
     oldest = chooser.target.name
-    for build in reversed(known_builds()):
+    for build in reversed(known_builds(chooser.model.architecture)):
         if not runs(build):
             break
         oldest = build.name

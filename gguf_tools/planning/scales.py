@@ -9,7 +9,7 @@ TRIVIAL = 1e-6
 
 def per_matrix(weight: Weight, scale_of: Callable[[Piece], float]) -> list[float] | None:
     """None if the parts of a matrix differ in it."""
-    count = weight.shape[0] if len(weight.shape) == 3 else 1
+    count = weight.matrices
     if len(weight.pieces) == count and len({piece.height for piece in weight.pieces}) == 1:
         return [scale_of(piece) for piece in weight.pieces]
     matrices = weight.unstack() if len(weight.shape) == 3 else [weight]

@@ -5,11 +5,13 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from gguf_tools import ggml
-from gguf_tools.planning.builds import CACHE_SCALES, NEWER_TYPES
+from gguf_tools.gguf_file.side_tensors import WITHOUT_INPUT_SCALE
+from gguf_tools.model import slot_of
 from gguf_tools.planning.choice import Chooser
 from gguf_tools.planning.scales import global_scales, input_scales, is_trivial
-from gguf_tools.planning.tensor import Fate, Method, PlannedTensor, slot_of
+from gguf_tools.planning.tensor import Fate, Method, PlannedTensor
 from gguf_tools.storage import Array, Reader
+from gguf_tools.targets.builds import CACHE_SCALES, NEWER_TYPES
 from gguf_tools.weights import Weight, computed, constant
 
 CACHE_SCALE_NAMES = {"attn_k": "k_scale", "attn_v": "v_scale"}
@@ -56,13 +58,13 @@ def _global_scales(tensor: PlannedTensor, own: Weight | None) -> Weight:
         scales = new.of_all(reader) if new else np.array(global_scales(weight))
         return own.load(reader) * scales if own else scales
 
-    return computed(weight.name, own.shape if own else (weight.shape[0] if len(weight.shape) == 3 else 1,), compute)
+    return computed(weight.name, own.shape if own else (weight.matrices,), compute)
 
 
 def _loads_input_scale(tensor: PlannedTensor, chooser: Chooser) -> bool:
     if tensor.method is not Method.KEPT:  # it was calibrated for the encoding that is gone
         return False
-    if tensor.type.name not in NEWER_TYPES or slot_of(tensor.name) == "ffn_gate_up_exps":
+    if tensor.type.name not in NEWER_TYPES or slot_of(tensor.name) == WITHOUT_INPUT_SCALE:
         return False
     return chooser.why_not_scale(tensor.name, tensor.type) is None
 

@@ -58,9 +58,3 @@ class PlannedTensor:
     def scheme(self) -> str:
         """How the source stores it."""
         return " + ".join(sorted({encoding.name for encoding in self.weight.encodings}))
-
-
-def slot_of(name: str) -> str:
-    """ffn_up, of blk.3.ffn_up.weight."""
-    stem = name.rpartition(".")[0]
-    return stem.split(".", 2)[-1] if stem.startswith("blk.") else stem

@@ -1,13 +1,15 @@
 """What the user asked of types, and the rules that hold whatever was asked."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gguf_tools import ggml
-from gguf_tools.errors import OptionError
-from gguf_tools.options import Options
+from gguf_tools.model import Model
+from gguf_tools.options import Writing
+from gguf_tools.output_types import OUTPUT_TYPES
 from gguf_tools.planning.imatrix import Imatrix, read_imatrix
+from gguf_tools.targets.target import resolve_target
 from gguf_tools.weights import Weight
 
 # llama.cpp computes with these in F32: norms, routers, convolutions and position tables.
@@ -15,40 +17,39 @@ ALWAYS_F32 = re.compile(
     r"(_norm|ffn_gate_inp(_shexp)?|ssm_conv1d\w*|shortconv\.conv|indexer\.proj|position_embd|token_types)\.weight$"
 )
 
-SEARCHED = ("Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q4_K", "Q5_K", "Q6_K", "NVFP4")  # an importance matrix guides these
-WRITABLE = ("F32", "F16", "BF16", "Q8_0", *SEARCHED)
-# For a width that is not whole blocks, llama-quantize takes a type with smaller blocks that is no less accurate.
-SMALLER_BLOCKS = {"Q4_K": "Q5_0", "Q5_K": "Q5_1", "Q6_K": "Q8_0"}
-
 
 @dataclass(frozen=True)
 class TypePolicy:
-    outtype: str = "auto"
-    dequantize: bool = False
-    fp8_as_q8: bool = False
-    overrides: tuple[tuple[re.Pattern[str], ggml.TensorType], ...] = ()
-    imatrix: Imatrix | None = None
+    """The user's choices, with the files that they name opened."""
+
+    writing: Writing
+    imatrix: Imatrix | None
 
     @classmethod
-    def from_options(cls, options: Options) -> "TypePolicy":
-        imatrix = options.get("imatrix")
-        return cls(
-            options.get("outtype", "auto").lower(),
-            options.get("dequantize", False),
-            options.get("fp8_as_q8", False),
-            tuple((re.compile(pattern), _writable(name)) for pattern, name in options.get("tensor_types", {}).items()),
-            None if imatrix is None else read_imatrix(Path(imatrix)),
-        )
+    def read(cls, writing: Writing) -> "TypePolicy":
+        resolve_target(writing.target)  # a mistake in it is heard of before the source is opened
+        return cls(writing, None if writing.imatrix is None else read_imatrix(Path(writing.imatrix)))
+
+    @property
+    def outtype(self) -> str:
+        return self.writing.outtype
 
     def override(self, name: str) -> ggml.TensorType | None:
         """The first pattern that matches wins."""
-        return next((kind for pattern, kind in self.overrides if pattern.search(name)), None)
+        return next((ggml.TYPES[kind] for pattern, kind in self.writing.tensor_types if re.search(pattern, name)), None)
 
-
-def _writable(name: str) -> ggml.TensorType:
-    if str(name).upper() not in WRITABLE:
-        raise OptionError(f"--tensor-type: {name} is no type that can be written. Give one of {', '.join(WRITABLE)}.")
-    return ggml.TYPES[name.upper()]
+    def narrowed(self, model: Model) -> "TypePolicy":
+        """F32 matrices take the source's 16-bit type, or else F16, if that was asked for."""
+        if not self.writing.narrows_f32 or self.outtype != "auto":
+            return self
+        stored = {
+            each.name
+            for name, weight in model.slots.items()
+            if not must_be_f32(name, weight)
+            for each in weight.encodings
+        }
+        outtype = "auto" if not stored & {"F32", "F64"} else "bf16" if "BF16" in stored else "f16"
+        return replace(self, writing=replace(self.writing, outtype=outtype))
 
 
 def must_be_f32(name: str, weight: Weight) -> bool:
@@ -65,7 +66,7 @@ def float_type(weight: Weight) -> ggml.TensorType:
 
 def fitting(kind: ggml.TensorType, weight: Weight) -> ggml.TensorType:
     """The type, or where the rows are not whole blocks of it, one with smaller blocks; at last F16."""
-    kinds = kind, ggml.TYPES[SMALLER_BLOCKS.get(kind.name, "F16")], ggml.F16
+    kinds = kind, ggml.TYPES[OUTPUT_TYPES[kind.name].fallback], ggml.F16
     return next(kind for kind in kinds if kind.fits(weight.pieces[0].width))
 
 

@@ -4,44 +4,46 @@ from dataclasses import replace
 
 from gguf_tools.schemes.companions import EXPONENTS
 from gguf_tools.schemes.grids import find_grid
-from gguf_tools.schemes.parts import Parts
+from gguf_tools.schemes.stored_weight import StoredWeight
 from gguf_tools.storage import FLOATS, StoredTensor
 from gguf_tools.weights import StoredPlane, Weight, concatenate
 from gguf_tools.weights.floats import Fp8
 
 
-def matches(parts: Parts) -> bool:
-    return parts.dtype("weight") == "F8_E4M3"
+def matches(stored: StoredWeight) -> bool:
+    return stored.dtype("weight") == "F8_E4M3"
 
 
-def read(parts: Parts) -> Weight:
-    codes, scales = parts.take("weight"), parts.take("weight_scale", "weight_scale_inv")
+def read(stored: StoredWeight) -> Weight:
+    codes, scales = stored.take("weight"), stored.take("weight_scale", "weight_scale_inv")
     if len(codes.shape) != 2 or scales.dtype not in FLOATS + EXPONENTS:
-        raise parts.unsupported(f"is FP8 with codes {codes} and scales {scales}")
-    (rows, columns), divides = codes.shape, parts.declared.fp8_scales_divide
+        raise stored.unsupported(f"is FP8 with codes {codes} and scales {scales}")
+    (rows, columns), divides = codes.shape, stored.declared.fp8_scales_divide
     if scales.size == 1:
-        return parts.weight((rows, columns), Fp8(), (StoredPlane(codes),), parts.global_scale(scales, divides=divides))
-    if parts.name.endswith("gate_up_proj") and scales.shape == (2, 1) and not parts.declared.blocks and rows % 2 == 0:
-        return _halves(parts, codes, scales)
+        return stored.weight(
+            (rows, columns), Fp8(), (StoredPlane(codes),), stored.global_scale(scales, divides=divides)
+        )
+    if stored.name.endswith("gate_up_proj") and scales.shape == (2, 1) and not stored.declared.blocks and rows % 2 == 0:
+        return _halves(stored, codes, scales)
 
-    if parts.declared.method == "fbgemm_fp8" and parts.name.endswith("down_proj") and scales.shape == (columns, 1):
+    if stored.declared.method == "fbgemm_fp8" and stored.name.endswith("down_proj") and scales.shape == (columns, 1):
         scales = scales.reshape(1, columns)  # Llama 4's experts are input-major, but these scales are not
 
-    grid = find_grid(parts, (rows, columns), scales)
-    if "gate_up_proj" in scales.name and not parts.name.endswith("gate_up_proj") and rows % grid.height:
-        raise parts.unsupported("shares its last block of scales with the other half of a fused gate_up_proj")
+    grid = find_grid(stored, (rows, columns), scales)
+    if "gate_up_proj" in scales.name and not stored.name.endswith("gate_up_proj") and rows % grid.height:
+        raise stored.unsupported("shares its last block of scales with the other half of a fused gate_up_proj")
     grain = "channel" if (grid.height, grid.width) in ((1, columns), (rows, 1)) else "block"
     plane = grid.plane(scales, as_scales=True)._replace(divides=divides)
-    return parts.weight((rows, columns), Fp8(grid.width, grain), (StoredPlane(codes), plane))
+    return stored.weight((rows, columns), Fp8(grid.width, grain), (StoredPlane(codes), plane))
 
 
-def _halves(parts: Parts, codes: StoredTensor, scales: StoredTensor) -> Weight:
+def _halves(stored: StoredWeight, codes: StoredTensor, scales: StoredTensor) -> Weight:
     """Gate and up in one tensor, each with a scale of its own."""
     rows = codes.shape[0] // 2
     halves = []
     for half in range(2):
         own = {"weight": codes.narrow(half * rows, (half + 1) * rows), "weight_scale": scales.at(half)}
-        halves.append(replace(parts, tensors=parts.tensors | own))
+        halves.append(replace(stored, tensors=stored.tensors | own))
     weight = concatenate(map(read, halves))
-    parts.tensors = halves[0].tensors
+    stored.tensors = halves[0].tensors
     return weight

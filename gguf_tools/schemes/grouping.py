@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from gguf_tools.errors import SourceError
 from gguf_tools.schemes.companions import Groups
-from gguf_tools.schemes.parts import CACHE_SCALES, INPUT_SCALES
+from gguf_tools.schemes.stored_weight import CACHE_SCALES, INPUT_SCALES
 from gguf_tools.storage import StoredTensor
 from gguf_tools.weights import Inventory
 

@@ -1,6 +1,6 @@
 """NVFP4 from ModelOpt and compressed-tensors."""
 
-from gguf_tools.schemes.parts import Parts
+from gguf_tools.schemes.stored_weight import StoredWeight
 from gguf_tools.weights import StoredPlane, Weight
 from gguf_tools.weights.nvfp4 import SUB_BLOCK, Nvfp4
 
@@ -10,27 +10,27 @@ BYTES_PER_SCALE = SUB_BLOCK // 2
 ENCODING = Nvfp4()
 
 
-def matches(parts: Parts) -> bool:
-    if parts.dtype(*PRODUCERS) != "U8":
+def matches(stored: StoredWeight) -> bool:
+    if stored.dtype(*PRODUCERS) != "U8":
         return False
-    role = _role_of_codes(parts)
-    codes, scales = parts.tensors[role], parts.tensors.get("weight_scale")
+    role = _role_of_codes(stored)
+    codes, scales = stored.tensors[role], stored.tensors.get("weight_scale")
     if scales is None:
-        return PRODUCERS[role][0] in parts.tensors
+        return PRODUCERS[role][0] in stored.tensors
     # Tools without an FP8 type store the same bits as bytes. MXFP4's scales are bytes too, but half as many.
     return scales.dtype == "F8_E4M3" or (scales.dtype == "U8" and scales.size * BYTES_PER_SCALE == codes.size)
 
 
-def read(parts: Parts) -> Weight:
-    role = _role_of_codes(parts)
+def read(stored: StoredWeight) -> Weight:
+    role = _role_of_codes(stored)
     global_role, divides = PRODUCERS[role]
-    codes, scales = parts.take(role), parts.take("weight_scale")
-    global_scale = parts.global_scale(parts.take(global_role), divides=divides)
-    shape, sideways = parts.four_bit_layout("NVFP4", codes, scales, SUB_BLOCK)
+    codes, scales = stored.take(role), stored.take("weight_scale")
+    global_scale = stored.global_scale(stored.take(global_role), divides=divides)
+    shape, sideways = stored.four_bit_layout("NVFP4", codes, scales, SUB_BLOCK)
     planes = StoredPlane(codes, sideways), StoredPlane(scales, sideways)
-    weight = parts.weight(shape, ENCODING, planes, global_scale)
+    weight = stored.weight(shape, ENCODING, planes, global_scale)
     return weight.transpose() if sideways else weight
 
 
-def _role_of_codes(parts: Parts) -> str:
-    return "weight" if "weight" in parts.tensors else "weight_packed"
+def _role_of_codes(stored: StoredWeight) -> str:
+    return "weight" if "weight" in stored.tensors else "weight_packed"

@@ -1,12 +1,14 @@
 """A model's files by name, wherever they are."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from gguf_tools import limits
 from gguf_tools.errors import SourceError
-from gguf_tools.storage.blobs import Blob
+from gguf_tools.storage.blobs import Blob, LocalFile
 from gguf_tools.storage.reader import Reader
 from gguf_tools.storage.settings import Settings
 from gguf_tools.storage.text import check_depth, decode_text, parse_object
@@ -23,6 +25,11 @@ class Folder:
     revision: str | None = None
     chosen: str | None = None  # the weights file that the user pointed at, if any
     notes: Sequence[str] = ()  # what the user should hear of where it came from; reading files may add to them
+
+    @classmethod
+    def of_file(cls, path: str | os.PathLike[str]) -> "Folder":
+        """One file that the user named. It is listed under its path."""
+        return cls(os.fspath(path), "", {os.fspath(path): LocalFile(Path(path))})
 
     def __contains__(self, name: str) -> bool:
         return name in self.files

@@ -39,6 +39,9 @@ class Settings:
         """Fills the keys that are left out, as a model's config class does. An explicit null stays."""
         return Settings({**defaults, **self.values}, self.file, self.path)
 
+    def with_values(self, **values: object) -> "Settings":
+        return Settings({**self.values, **values}, self.file, self.path)
+
     def spelling(self, *keys: str) -> str:
         """The first of a key's spellings that is present."""
         return next((key for key in keys if key in self), keys[0])

@@ -1,6 +1,7 @@
 """Text and JSON, read the same however an editor saved them."""
 
 import json
+import os
 from typing import Any
 
 from gguf_tools import limits
@@ -61,3 +62,8 @@ def _number(text: str) -> float:
 
 def _too_deep(label: str) -> SourceError:
     return SourceError(f"{label}: is nested over {limits.JSON_DEPTH} levels deep, past the limit. {FETCH_AGAIN}")
+
+
+def as_utf8(name: str) -> str:
+    """Names in a checkpoint or a GGUF file are UTF-8, whatever the locale."""
+    return os.fsencode(name).decode(errors="replace")

@@ -1,5 +1,5 @@
 """Turns a folder's tokenizer files into llama.cpp's vocabulary keys."""
 
-from gguf_tools.tokenizer.tokenizer import Tokenizer, read_tokenizer
+from gguf_tools.tokenizer.tokenizer import Tokenizer, TokenizerFiles, read_tokenizer
 
-__all__ = ["Tokenizer", "read_tokenizer"]
+__all__ = ["Tokenizer", "TokenizerFiles", "read_tokenizer"]

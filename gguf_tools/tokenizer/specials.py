@@ -84,8 +84,6 @@ class Specials:
                 "The tokenizer ends every text with EOS, as for training. The file does not: the model could not go on "
                 "from such a prompt."
             )
-        if self.vocabulary.model == "gemma4" and not adds["bos"]:
-            self.vocabulary.warnings.append("llama.cpp begins every Gemma 4 text with BOS; this tokenizer does not.")
         return {f"tokenizer.ggml.add_{role}_token": value for role, value in adds.items()}
 
     def _place_stops(self, stops: list[int], eos: int | None) -> dict[str, int]:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from gguf import TokenType
@@ -12,14 +13,12 @@ from gguf_tools.errors import SourceError, some_of
 from gguf_tools.gguf_file import Metadata, pack
 from gguf_tools.storage import Folder, Settings
 from gguf_tools.tokenizer import (
-    gemma4,
     sentencepiece_model,
     stripping,
     tekken_json,
     tiktoken_model,
     tokenizer_json,
     vocab_and_merges,
-    whisper,
 )
 from gguf_tools.tokenizer.chat_templates import read_chat_templates
 from gguf_tools.tokenizer.merges import NEVER_MERGED
@@ -43,54 +42,50 @@ class Tokenizer:
         return stripping.fit_name(name, self.strips_like_phi3)
 
 
-def read_tokenizer(
-    folder: Folder,
-    config: Settings,
-    architecture: str,
-    size: int,
-    pre: str | None = None,
-    model_folder: Folder | None = None,
-) -> Tokenizer:
-    """`size` is the number of the embedding's rows, and `pre` the user's choice of a splitting rule.
+@dataclass(frozen=True)
+class TokenizerFiles:
+    folder: Folder
+    settings: Settings  # the tokenizer's
+    generation: Settings
+    config: Settings  # the model's
+    pre: str | None  # the user's choice of a splitting rule
 
-    `model_folder` may differ from the tokenizer's. Its generation config then comes first.
-    """
-    if pre is not None:
-        check_rule_name(pre)
-    named, own = folder.read_settings("special_tokens_map.json"), folder.read_settings("tokenizer_config.json")
-    settings = Settings({**named.values, **{key: own.values[key] for key in own}}, own.file)
-    generation = (model_folder or folder).read_settings(GENERATION) or folder.read_settings(GENERATION)
+    @classmethod
+    def open(cls, folder: Folder, config: Settings, pre: str | None = None, model_folder: Folder | None = None) -> Self:
+        """`model_folder` may differ from the tokenizer's. Its generation config then comes first."""
+        if pre is not None:
+            check_rule_name(pre)
+        named, own = folder.read_settings("special_tokens_map.json"), folder.read_settings("tokenizer_config.json")
+        settings = Settings({**named.values, **{key: own.values[key] for key in own}}, own.file)
+        generation = (model_folder or folder).read_settings(GENERATION) or folder.read_settings(GENERATION)
+        return cls(folder, settings, generation, config, pre)
 
-    if architecture == "whisper":
-        vocabulary = _read_vocabulary(folder, settings, whisper.PRE)
-        specials = whisper.adapt(vocabulary, size, generation or config)
-        return Tokenizer(_vocabulary_keys(vocabulary, size) | specials, vocabulary.warnings, False)
+    def vocabulary(self) -> Vocabulary:
+        folder, settings = self.folder, self.settings
+        stored = next((stored for stored in FORMATS if stored.FILE in folder), None)
+        if stored is None:
+            files = ", ".join(stored.FILE for stored in FORMATS)
+            raise SourceError(f"{folder.label}: has no tokenizer ({files}). Download it, or pass --tokenizer DIR.")
+        vocabulary: Vocabulary = stored.read(folder, self.pre)
+        is_complete = stored in (tokenizer_json, tekken_json)  # the others leave their added tokens to the configs
+        vocabulary.add(_added_tokens(folder, settings), replace=not is_complete)
+        if not is_complete:
+            vocabulary.add(_named_tokens(vocabulary, settings), replace=True)
+        if vocabulary.scores and "add_prefix_space" in settings:
+            vocabulary.add_space_prefix = settings.flag("add_prefix_space")
+        return vocabulary
 
-    vocabulary = _read_vocabulary(folder, settings, pre)
-    if architecture == "gemma4":
-        gemma4.adapt(vocabulary)
-    configs = [generation, config, config.section(config.spelling("text_config", "llm_config"))]
-    specials = Specials(vocabulary, size, settings, configs).metadata()
-    metadata = _vocabulary_keys(vocabulary, size) | specials | read_chat_templates(folder, settings)
-    metadata["tokenizer.ggml.clean_spaces"] = settings.flag("clean_up_tokenization_spaces", False)
-    if suppressed := suppressed_ids(generation, "suppress_tokens", size):
+
+def read_tokenizer(files: TokenizerFiles, size: int, vocabulary: Vocabulary | None = None) -> Tokenizer:
+    """`size` is the number of the embedding's rows. A family may have read and changed the vocabulary already."""
+    vocabulary, config = vocabulary or files.vocabulary(), files.config
+    configs = [files.generation, config, config.section(config.spelling("text_config", "llm_config"))]
+    specials = Specials(vocabulary, size, files.settings, configs).metadata()
+    metadata = vocabulary_keys(vocabulary, size) | specials | read_chat_templates(files.folder, files.settings)
+    metadata["tokenizer.ggml.clean_spaces"] = files.settings.flag("clean_up_tokenization_spaces", False)
+    if suppressed := suppressed_ids(files.generation, "suppress_tokens", size):
         metadata["tokenizer.ggml.suppress_tokens"] = suppressed
     return Tokenizer(metadata, vocabulary.warnings, stripping.is_like_phi3(vocabulary, size))
-
-
-def _read_vocabulary(folder: Folder, settings: Settings, pre: str | None) -> Vocabulary:
-    stored = next((stored for stored in FORMATS if stored.FILE in folder), None)
-    if stored is None:
-        files = ", ".join(stored.FILE for stored in FORMATS)
-        raise SourceError(f"{folder.label}: has no tokenizer ({files}). Download it, or pass --tokenizer DIR.")
-    vocabulary: Vocabulary = stored.read(folder, pre)
-    is_complete = stored in (tokenizer_json, tekken_json)  # the others leave their added tokens to the configs
-    vocabulary.add(_added_tokens(folder, settings), replace=not is_complete)
-    if not is_complete:
-        vocabulary.add(_named_tokens(vocabulary, settings), replace=True)
-    if vocabulary.scores and "add_prefix_space" in settings:
-        vocabulary.add_space_prefix = settings.flag("add_prefix_space")
-    return vocabulary
 
 
 def _added_tokens(folder: Folder, settings: Settings) -> Iterator[AddedToken]:
@@ -114,7 +109,7 @@ def _named_tokens(vocabulary: Vocabulary, settings: Settings) -> Iterator[AddedT
     return (AddedToken(number, text, True) for number, text in enumerate(vocabulary.tokens) if text and text in special)
 
 
-def _vocabulary_keys(vocabulary: Vocabulary, size: int) -> Metadata:
+def vocabulary_keys(vocabulary: Vocabulary, size: int) -> Metadata:
     """llama.cpp needs exactly one token for each row of the embedding."""
     _check_beyond_table(vocabulary, size)
     stored = vocabulary.tokens[:size] + [None] * (size - len(vocabulary.tokens))

@@ -31,7 +31,7 @@ class AddedToken(NamedTuple):
 @dataclass
 class Vocabulary:
     file: str
-    model: str  # llama.cpp's algorithm: gpt2, llama or gemma4
+    model: str  # llama.cpp's algorithm: gpt2, llama, or one that a family names
     pre: str
     tokens: list[str | None]  # None where an id is not used
     types: dict[int, TokenType] = field(default_factory=dict)  # of the tokens that are not NORMAL

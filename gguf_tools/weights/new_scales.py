@@ -39,7 +39,7 @@ class NewScales(ABC):
 
     def __init__(self, weight: Weight) -> None:
         self.weight = weight
-        self.count = weight.shape[0] if len(weight.shape) == 3 else 1
+        self.count = weight.matrices
         self._lock = threading.Lock()
         self._matrices: list[Weight] = []
         self._open: dict[int, list[_Share]] = {}

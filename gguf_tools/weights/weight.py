@@ -7,6 +7,7 @@ from math import prod
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gguf_tools import limits
 from gguf_tools.storage import Array, Reader, StoredTensor
 from gguf_tools.weights.encoding import Encoding
 from gguf_tools.weights.floats import Plain
@@ -31,6 +32,10 @@ class Weight:
     @property
     def size(self) -> int:
         return prod(self.shape)
+
+    @property
+    def matrices(self) -> int:
+        return matrix_count(self.shape)
 
     @property
     def encodings(self) -> tuple[Encoding, ...]:
@@ -115,6 +120,11 @@ class Weight:
 
     def _reshaped_whole(self, *shape: int) -> "Weight":
         return computed(self.name, shape, self.load)
+
+
+def matrix_count(shape: tuple[int, ...]) -> int:
+    """In a stack, each has a global scale of its own."""
+    return shape[0] if len(shape) == 3 and shape[0] <= limits.EXPERTS else 1
 
 
 def plain(tensor: StoredTensor) -> Weight:

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import gguf_tools
-from gguf_tools.checkpoint import local_folder, open_checkpoint, read_config
-from gguf_tools.schemes import read_declared, recognize
+from gguf_tools.schemes import read_quantization_config, recognize
+from gguf_tools.sources import local_folder, open_checkpoint, read_config
 from tests.support.corpus import fixture, writable_copy
 from tests.support.files import edit_tensors
 from tests.support.runtimes import PASSING_NMSE, error_against_fixture
@@ -77,7 +77,7 @@ def dequantized(path):
     folder = local_folder(path)
     config = read_config(folder, {})
     stored = open_checkpoint(folder, config).tensors
-    weights = recognize(stored, read_declared(folder, config, stored)).weights
+    weights = recognize(stored, read_quantization_config(folder, config, stored)).weights
     return {name: decoded(weight) for name, weight in weights.items()}
 
 

@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 import gguf_tools
-from gguf_tools.pipeline.conversion import plan_conversion
 from tests.support import peer_keys
 from tests.support.corpus import CORPUS, LLAMA, corpus, writable_copy
+from tests.support.planning import plan_of
 from tests.support.quantized_layouts import quantized_layout
 from tests.support.runtimes import need
 from tests.support.stand_ins import shapes_of, unquantized_layout, write_stand_in
@@ -93,20 +93,21 @@ def test_the_plan_agrees_with_llama_cpps_converter(name, peer, tmp_path):
     config, quantization, architecture = config_of(name), quantization_of(name), peer[name]["general.architecture"]
     folder = stand_in(name, tmp_path, quantized_layout(shapes(name), quantization))
     # That converter writes for its own build, but leaves out DeepSeek's layer for multi-token prediction.
-    conversion = plan_conversion(folder, {"tokenizer": LLAMA, "target": "latest", "mtp": architecture != "deepseek2"})
+    options = {"tokenizer": LLAMA, "target": "latest", "mtp": architecture != "deepseek2"}
+    plan, report = plan_of(folder, **options), gguf_tools.plan(folder, **options)
 
-    ours, theirs = (hyperparameters(keys, architecture) for keys in (conversion.plan.metadata, peer[name]))
+    ours, theirs = (hyperparameters(keys, architecture) for keys in (plan.metadata, peer[name]))
     theirs.setdefault("vocab_size", config.get("text_config", config)["vocab_size"])
-    assert conversion.plan.architecture == architecture
+    assert plan.architecture == architecture
     assert with_defaults(ours, architecture) == with_defaults(theirs, architecture)
 
-    tensors = conversion.report().tensors
+    tensors = report.tensors
     if billions := re.search(r"-(\d+)[Bb](?!-16E)", name):
         assert sum(prod(tensor.shape) for tensor in tensors) == pytest.approx(int(billions[1]) * 1e9, rel=0.06)
     quantized = sum(prod(tensor.shape) for tensor in tensors if tensor.scheme not in ("BF16", "F32"))
     assert (quantized > sum(prod(tensor.shape) for tensor in tensors) / 2) == bool(quantization)
     if "NVFP4" in name:
-        assert conversion.size < 1.03 * (folder / "model.safetensors").stat().st_size
+        assert report.size < 1.03 * (folder / "model.safetensors").stat().st_size
 
 
 @pytest.mark.parametrize("name", OTHER_ARCHITECTURES)

@@ -95,8 +95,8 @@ def test_two_jobs_cannot_share_an_output(out):
 
 
 def test_a_bug_in_one_job_spares_the_others(outputs, monkeypatch):
-    plan = task.plan_conversion
-    monkeypatch.setattr(task, "plan_conversion", lambda source, options: plan(source, options) if options else 1 / 0)
+    plan = task.parse_options
+    monkeypatch.setattr(task, "parse_options", lambda options: plan(options) if options else 1 / 0)
     report = on_threads([Job(LLAMA, outputs / "a.gguf"), Job(LLAMA, outputs / "b.gguf", {"outtype": "bf16"})])
     assert statuses(report) == ["failed", "converted"]
     assert "ZeroDivisionError" in str(report.results[0].error)
@@ -122,7 +122,7 @@ def change_an_option(folder, options, outputs, monkeypatch):
 
 
 def change_the_version(folder, options, outputs, monkeypatch):
-    monkeypatch.setattr("gguf_tools.pipeline.reading.__version__", "99")
+    monkeypatch.setattr("gguf_tools.metadata.provenance.__version__", "99")
 
 
 def remove_a_file_of_the_split(folder, options, outputs, monkeypatch):

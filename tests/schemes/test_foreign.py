@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from gguf_tools.errors import UnsupportedError
-from gguf_tools.schemes import read_declared
+from gguf_tools.schemes import read_quantization_config
 from gguf_tools.storage import Folder, Settings
 from tests.support.weights import inventory, recognized
 
@@ -33,7 +33,9 @@ def test_the_config_gives_it_away(settings, mention):
 
 def test_mlx_has_a_key_of_its_own():
     with pytest.raises(UnsupportedError, match=r"MLX.*mlx_lm\.convert --dequantize"):
-        read_declared(Folder("model", "model", {}), Settings({"quantization": {"bits": 4}}, "config.json"), {})
+        read_quantization_config(
+            Folder("model", "model", {}), Settings({"quantization": {"bits": 4}}, "config.json"), {}
+        )
 
 
 @pytest.mark.parametrize(

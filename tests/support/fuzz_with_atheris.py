@@ -15,7 +15,7 @@ FINDINGS = Path("build/fuzz")
 def fuzz(parser, seconds, work):
     # numba cannot compile instrumented code.
     with atheris.instrument_imports(include=["gguf_tools"], exclude=["gguf_tools.kernels"]):
-        import_module("gguf_tools.inspection")
+        import_module("gguf_tools.checks.inspection")
         import_module("gguf_tools.architectures").all_families()
     from tests.support.fuzzing import Fuzzer, mutate
 

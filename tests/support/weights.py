@@ -1,6 +1,8 @@
 """Single weights, from stored tensors to what a GGUF file holds, without a model around them."""
 
-from dataclasses import dataclass, replace
+from contextlib import nullcontext
+from dataclasses import dataclass
+from unittest import mock
 
 import gguf
 import ml_dtypes
@@ -8,12 +10,13 @@ import numpy as np
 
 from gguf_tools.errors import ConversionError
 from gguf_tools.model import Model
+from gguf_tools.options import parse_options
 from gguf_tools.output import Layout
 from gguf_tools.output.render import render
-from gguf_tools.planning import PlannedTensor, TypePolicy, make_plan, resolve_target
-from gguf_tools.planning.builds import NEWER_TYPES
-from gguf_tools.schemes import read_declared, recognize
+from gguf_tools.planning import PlannedTensor, TypePolicy, make_plan
+from gguf_tools.schemes import read_quantization_config, recognize
 from gguf_tools.storage import Folder, MemoryBlob, Reader, Settings, StoredTensor
+from gguf_tools.targets.target import Target
 from tests.support.files import DTYPE_NAMES
 
 E4M3 = ml_dtypes.float8_e4m3fn
@@ -28,7 +31,7 @@ def inventory(tensors, files=None, **quantization):
     }
     folder = Folder("model", "model", {name: MemoryBlob(name, data) for name, data in (files or {}).items()})
     return recognize(
-        stored, read_declared(folder, Settings({"quantization_config": quantization}, "config.json"), stored)
+        stored, read_quantization_config(folder, Settings({"quantization_config": quantization}, "config.json"), stored)
     )
 
 
@@ -57,10 +60,9 @@ class Written:
 
 def written(weight, slot="attn_q", target="b9222", headroom=False, **options):
     """Without `headroom`, for builds that need none, so that kept codes are exact."""
-    name, target = f"blk.0.{slot}.weight", resolve_target(target)
-    if not headroom:
-        target = replace(target, builds=tuple(replace(build, wide_sums=NEWER_TYPES) for build in target.builds))
-    plan = make_plan(Model("llama", {}, {name: weight}, 0), target, TypePolicy.from_options(options))
+    name, policy = f"blk.0.{slot}.weight", TypePolicy.read(parse_options(options | {"target": target}).writing)
+    with nullcontext() if headroom else mock.patch.object(Target, "needs_headroom", return_value=False):
+        plan = make_plan(Model("llama", {}, {name: weight}, 0), policy)
     data = {tensor.name: bytearray() for tensor in plan.tensors}
     with Reader() as reader:
         for chunk in Layout({}, plan.tensors).chunks():

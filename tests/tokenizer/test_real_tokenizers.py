@@ -10,12 +10,11 @@ import sentencepiece
 import tiktoken
 
 import gguf_tools
-from gguf_tools.checkpoint import local_folder
 from gguf_tools.gguf_file import pack_header, read_header, unpack
-from gguf_tools.storage import LocalFile, Settings
-from gguf_tools.tokenizer import read_tokenizer
+from gguf_tools.storage import LocalFile
 from tests.support.corpus import download
 from tests.support.packages import unpacked_wheel
+from tests.support.planning import tokenizer_keys
 from tests.support.runtimes import need, promised
 from tests.support.stand_ins import add_blank_model
 from tests.support.texts import AWKWARD, MARKED
@@ -119,6 +118,6 @@ def test_gemma(tmp_path, out):
     (tmp_path / "tokenizer.json").write_text(json.dumps(content))
     encode = library_encoder(tmp_path)
     for architecture in "gemma4", "gemma3":
-        tokenizer = read_tokenizer(local_folder(tmp_path), Settings({}, "config.json"), architecture, len(tokens))
-        out.write_bytes(pack_header({"general.architecture": architecture} | tokenizer.metadata, []))
+        keys = tokenizer_keys(tmp_path, architecture, len(tokens))
+        out.write_bytes(pack_header({"general.architecture": architecture} | keys, []))
         assert_same_ids(out, encode, [*AWKWARD, "<bos><|turn>user\n Hi<turn|>\n<|channel>thought"])

@@ -4,11 +4,9 @@ import pytest
 import tokenizers
 
 import gguf_tools
-from gguf_tools.checkpoint import local_folder
-from gguf_tools.storage import Settings
-from gguf_tools.tokenizer import read_tokenizer
 from gguf_tools.tokenizer.specials import KNOWN_STOPS
 from tests.support.files import edit_json, gguf_metadata
+from tests.support.planning import tokenizer_keys
 from tests.support.runtimes import promised
 from tests.support.stand_ins import add_blank_model
 from tests.support.vocabularies import added_token, assert_same_ids, disagreements, library_encoder
@@ -169,6 +167,6 @@ def test_gemma4_shows_its_chat_markers(spm):
     turn, channel = add(spm, "<|turn>", "<|channel>")
     with edit_json(spm, "tokenizer.json") as tokenizer:
         del tokenizer["normalizer"]["normalizers"][0]  # the prefix space
-    keys = read_tokenizer(local_folder(spm), Settings({}, "config.json"), "gemma4", 528).metadata
+    keys = tokenizer_keys(spm, "gemma4", 528)
     assert keys["tokenizer.ggml.model"] == "gemma4"
     assert keys["tokenizer.ggml.token_type"][[turn, channel]].tolist() == [3, 4]

@@ -3,95 +3,60 @@
 Sliding and full layers differ in head size, KV heads and rope.
 """
 
-import numpy as np
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
 
-from gguf_tools.architectures.blocks import Experts, Heads, feed_forward, linear, norms, routed_experts
-from gguf_tools.architectures.decoder import TINY, Decoder, text_config
-from gguf_tools.architectures.families.gemma3 import DEFAULTS, NORMS, SLIDING, common_keys
-from gguf_tools.architectures.family import Family
-from gguf_tools.architectures.layer_types import FULL, full_layers
-from gguf_tools.architectures.rope import UNSCALED, read_rope
+import numpy as np
+from gguf import TokenType
+
+from gguf_tools.architectures.decoder import TINY, Decoder
+from gguf_tools.architectures.families.gemma3 import DEFAULTS, GELU, final_cap
+from gguf_tools.architectures.parts.attention import Heads
+from gguf_tools.architectures.parts.experts import Experts, Router, expert_count
+from gguf_tools.architectures.parts.feed_forward import INNER_WIDTH, projections
+from gguf_tools.architectures.parts.general import SANDWICH_NORMS, Fixed, Norms, Tensor, When
+from gguf_tools.architectures.parts.part import Network, Part, Rule, Tensors, flag, integer, linear, per_layer
+from gguf_tools.architectures.parts.rope import UNSCALED, read_rope
+from gguf_tools.architectures.parts.towers import Tower
+from gguf_tools.architectures.parts.windows import FULL, SLIDING, full_layers, ropes_by_kind
 from gguf_tools.architectures.scope import Scope, Slots
-from gguf_tools.architectures.towers import leave_out_tower
-from gguf_tools.fallbacks import fused_gemma4_experts
-from gguf_tools.gguf_file import Metadata
-from gguf_tools.model import Model
+from gguf_tools.model import Fallback, Model, Traits
 from gguf_tools.storage import Settings
-from gguf_tools.weights import Weight, constant
+from gguf_tools.tokenizer import Tokenizer, TokenizerFiles, read_tokenizer
+from gguf_tools.weights import concatenate, constant
 
 ROPES = {
     SLIDING: {"rope_theta": 1e4},
     FULL: {"rope_type": "proportional", "partial_rotary_factor": 0.25, "rope_theta": 1e6},
 }
-EXPERT_NORMS = {
-    "post_ffw_norm_1": "post_feedforward_layernorm_1",
-    "pre_ffw_norm_2": "pre_feedforward_layernorm_2",
-    "post_ffw_norm_2": "post_feedforward_layernorm_2",
-}
 NEVER_TURNS = 1e30  # as the divisor of a frequency
+OWN_INPUT = integer("hidden_size_per_layer_input", 0, least=0)
+# llama.cpp hides control tokens from its chat parser, which needs these to find thoughts and tool calls.
+MARKERS = {"<|channel>", "<channel|>", "<|tool_call>", "<tool_call|>", "<|tool_response>", "<tool_response|>", '<|"|>'}
 
 
-def gemma4(source: Scope, config: Settings) -> Model:
-    return _model(source, text_config(config).with_defaults(sliding_window=512, hidden_size_per_layer_input=256))
+class Layers(NamedTuple):
+    """What differs from one to the next."""
 
+    full: list[bool]
+    heads: list[Heads]
+    inner: list[int]
+    cached: int  # the later ones use the keys and values of the last layer of their type that has any
 
-def gemma4_unified(source: Scope, config: Settings) -> Model:
-    return _model(source, text_config(config).with_defaults(sliding_window=1024, max_position_embeddings=262144))
-
-
-def _model(source: Scope, config: Settings) -> Model:
-    config = config.with_defaults(**DEFAULTS | {"vocab_size": 262144})
-    config.expect("use_bidirectional_attention", "vision", False)
-    leave_out_tower(source, "vision", "vision_tower", "vision_embedder", "embed_vision")
-    leave_out_tower(source, "audio", "audio_tower", "embed_audio")
-    decoder = Decoder.read(source, config)
-    full = [*full_layers(decoder, SLIDING, 6)[:-1], True]  # transformers overrules the config on the last
-    if all(full):
-        raise config.unsupported("layer_types", "llama.cpp needs at least one sliding layer")
-    width, heads, cached = decoder.width, _heads(config, full), _layers_with_cache(config, full)
-    widening = 2 if config.flag("use_double_wide_mlp", False) else 1
-    inner = [config.integer("intermediate_size") * (widening if i >= cached else 1) for i in range(decoder.layers)]
-    own_input = config.integer("hidden_size_per_layer_input", 0, least=0)
-    keys_are_values = config.flag("attention_k_eq_v", False)
-    experts = None
-    if config.flag("enable_moe_block", False):
-        experts = Experts.read(
-            config, config.spelling("moe_intermediate_size", "expert_intermediate_size"), "top_k_experts"
-        )
-
-    def block(layer: Scope, index: int) -> Slots:
-        projections = "" if index >= cached else "k" if keys_are_values and full[index] else "kv"
-        yield from norms(layer, width, **NORMS)
-        yield from _attention(layer.scope("self_attn"), width, heads[index], projections)
-        yield from feed_forward(layer.scope("mlp"), width, inner[index])
-        if experts:
-            yield from _mixture(layer, width, experts)
-        if own_input:
-            yield from linear(layer, "per_layer_input_gate", "inp_gate", own_input, width)
-            yield from linear(layer, "per_layer_projection", "proj", width, own_input)
-            yield from norms(layer, width, post_norm="post_per_layer_input_norm")
-        yield "layer_output_scale.weight", layer.take("layer_scalar", 1)
-
-    sliding = heads[full.index(False)]
-    rope_keys, divisors = _ropes(config, sliding.size, heads[-1].size)
-    metadata = {
-        **common_keys(config),
-        **heads[-1].metadata,
-        **rope_keys,
-        **(experts.metadata if experts else {}),
-        "feed_forward_length": _per_layer(inner),
-        "embedding_length_per_layer_input": own_input,
-        "attention.head_count_kv": _per_layer([each.kv_count for each in heads]),
-        "attention.key_length_swa": sliding.size,
-        "attention.value_length_swa": sliding.size,
-        "attention.sliding_window": config.integer("sliding_window", most=1 << 31),
-        "attention.sliding_window_pattern": [not is_full for is_full in full],
-        "attention.shared_kv_layers": decoder.layers - cached,
-    }
-    others = {"rope_freqs.weight": divisors} | dict(_layer_inputs(decoder, own_input) if own_input else ())
-    model = decoder.model("gemma4", block, metadata, others)
-    model.fallbacks += fused_gemma4_experts(model.slots)
-    return model
+    @classmethod
+    def read(cls, net: Network) -> "Layers":
+        config, full = net.config, [*full_layers(net, SLIDING, 6)[:-1], True]  # transformers overrules the last
+        if all(full):
+            raise config.unsupported("layer_types", "llama.cpp needs at least one sliding layer")
+        cached = len(full) - config.integer("num_kv_shared_layers", 0, least=0, most=len(full))
+        if cached < len(full) and full[:cached][-2:] != [False, True]:
+            raise config.unsupported(
+                "num_kv_shared_layers", "llama.cpp needs a sliding and then a full layer before them"
+            )
+        widening = 2 if config.flag("use_double_wide_mlp", False) else 1
+        inner = [INNER_WIDTH(config) * (widening if index >= cached else 1) for index in range(net.layers)]
+        return cls(full, _heads(config, full), inner, cached)
 
 
 def _heads(config: Settings, full: list[bool]) -> list[Heads]:
@@ -119,85 +84,169 @@ def _per_layer_config(section: Settings, layers: int) -> dict[int, Settings]:
     return {numbers[number]: section.section(number) for number in section}
 
 
-def _layers_with_cache(config: Settings, full: list[bool]) -> int:
-    """The later ones use the keys and values of the last layer of their type that has any."""
-    cached = len(full) - config.integer("num_kv_shared_layers", 0, least=0, most=len(full))
-    if cached < len(full) and full[:cached][-2:] != [False, True]:
-        raise config.unsupported("num_kv_shared_layers", "llama.cpp needs a sliding and then a full layer before them")
-    return cached
-
-
-def _per_layer(values: list[int]) -> int | list[int]:
-    return values if len(set(values)) > 1 else values[0]
-
-
-def _ropes(config: Settings, sliding_size: int, full_size: int) -> tuple[Metadata, Weight]:
+@Rule
+def heads_and_ropes(net: Network) -> None:
     """A proportional rope spaces its frequencies over the whole head, and stops the lowest."""
+    config, layers = net.config, net.once(Layers.read)
+    sliding, full = layers.heads[layers.full.index(False)], layers.heads[-1]
     config.expect("rope_scaling")
-    by_kind = config.section("rope_parameters") or Settings(ROPES, config.file)
-    local = read_rope(config, sliding_size, {}, parameters=by_kind.section(SLIDING))
+    by_kind = ropes_by_kind(config) or Settings(ROPES, config.file)
+    local = read_rope(config, sliding.size, {}, parameters=by_kind.section(SLIDING))
     parameters = by_kind.section(FULL)
     proportional = parameters.text("rope_type", "default") == "proportional"
-    rope = read_rope(config, full_size, {"proportional": UNSCALED}, parameters=parameters, partial=proportional)
-    divisors = np.full(full_size // 2, NEVER_TURNS)
+    rope = read_rope(config, full.size, {"proportional": UNSCALED}, parameters=parameters, partial=proportional)
+    divisors = np.full(full.size // 2, NEVER_TURNS)
     divisors[: rope.width // 2] = parameters.number("factor", 1.0) if proportional else 1
-    keys: Metadata = {
+    net.slots["rope_freqs.weight"] = constant("config.json", divisors)
+    net.keys |= full.metadata | {
         "rope.freq_base": rope.base,
         "rope.freq_base_swa": local.base,
-        "rope.dimension_count": full_size,
-        "rope.dimension_count_swa": sliding_size,
+        "rope.dimension_count": full.size,
+        "rope.dimension_count_swa": sliding.size,
     }
-    return keys, constant("config.json", divisors)
 
 
-def _attention(scope: Scope, width: int, heads: Heads, projections: str) -> Slots:
-    """`projections` has those of k and v that the layer makes itself."""
-    yield from linear(scope, "q_proj", "attn_q", heads.width, width)
-    yield from norms(scope, heads.size, attn_q_norm="q_norm")
-    for letter in projections:
-        yield from linear(scope, f"{letter}_proj", f"attn_{letter}", heads.kv_width, width)
-    if projections:
-        yield from norms(scope, heads.size, attn_k_norm="k_norm")
+@Rule
+def sizes_by_layer(net: Network) -> None:
+    layers = net.once(Layers.read)
+    sliding = layers.heads[layers.full.index(False)]
+    net.keys |= {
+        "feed_forward_length": per_layer(layers.inner),
+        "embedding_length_per_layer_input": OWN_INPUT(net.config),
+        "attention.head_count_kv": per_layer([each.kv_count for each in layers.heads]),
+        "attention.key_length_swa": sliding.size,
+        "attention.value_length_swa": sliding.size,
+        "attention.sliding_window": net.config.integer("sliding_window", most=1 << 31),
+        "attention.sliding_window_pattern": [not is_full for is_full in layers.full],
+        "attention.shared_kv_layers": net.layers - layers.cached,
+    }
+
+
+@Tensors
+def attention_and_dense_block(net: Network, layer: Scope, index: int) -> Slots:
+    scope, layers = layer.scope("self_attn"), net.once(Layers.read)
+    heads, keys_are_values = layers.heads[index], layers.full[index] and net.config.flag("attention_k_eq_v", False)
+    yield from linear(scope, "q_proj", "attn_q", heads.width, net.width)
+    yield from net.norms(scope, heads.size, attn_q_norm="q_norm")
+    if index < layers.cached:
+        for letter in "k" if keys_are_values else "kv":
+            yield from linear(scope, f"{letter}_proj", f"attn_{letter}", heads.kv_width, net.width)
+        yield from net.norms(scope, heads.size, attn_k_norm="k_norm")
     else:
         for unused in "k_proj.", "v_proj.", "k_norm.":
             scope.drop(unused, "unused, in layers that share an earlier layer's keys and values")
-    yield from linear(scope, "o_proj", "attn_output", width, heads.width)
+    yield from linear(scope, "o_proj", "attn_output", net.width, heads.width)
+    yield from projections(layer.scope("mlp"), net.width, layers.inner[index])
 
 
-def _mixture(layer: Scope, width: int, experts: Experts) -> Slots:
-    yield from norms(layer, width, **EXPERT_NORMS)
-    yield from linear(layer, "router.proj", "ffn_gate_inp", experts.count, width)
-    yield from routed_experts(layer, width, experts)
-    # Parameters of the model, though llama.cpp names them as it does quantization scales.
-    yield "ffn_gate_inp.scale", layer.take("router.scale", width)
-    yield "ffn_down_exps.scale", layer.take("router.per_expert_scale", experts.count)
+class OwnInputs(Part):
+    """Each layer has an embedding of its own."""
+
+    def state(self, net: Network) -> None:
+        size, rows = (
+            OWN_INPUT(net.config),
+            net.config.integer("vocab_size_per_layer_input", 262144, least=net.vocabulary),
+        )
+        table = net.body.take("embed_tokens_per_layer.weight", rows, net.layers * size)
+        net.slots["per_layer_token_embd.weight"] = table.rows(range(net.vocabulary))
+        net.slots |= linear(
+            net.body, "per_layer_model_projection", "per_layer_model_proj", net.layers * size, net.width
+        )
+        net.slots |= net.norms(net.body, size, per_layer_proj_norm="per_layer_projection_norm")
+
+    def slots(self, net: Network, layer: Scope, index: int) -> Slots:
+        yield from linear(layer, "per_layer_input_gate", "inp_gate", OWN_INPUT(net.config), net.width)
+        yield from linear(layer, "per_layer_projection", "proj", net.width, OWN_INPUT(net.config))
+        yield from net.norms(layer, net.width, post_norm="post_per_layer_input_norm")
 
 
-def _layer_inputs(decoder: Decoder, size: int) -> Slots:
-    body, width = decoder.body, decoder.layers * size
-    rows = decoder.config.integer("vocab_size_per_layer_input", 262144, least=decoder.vocabulary)
-    yield (
-        "per_layer_token_embd.weight",
-        body.take("embed_tokens_per_layer.weight", rows, width).rows(range(decoder.vocabulary)),
-    )
-    yield from linear(body, "per_layer_model_projection", "per_layer_model_proj", width, decoder.width)
-    yield from norms(body, size, per_layer_proj_norm="per_layer_projection_norm")
+MIXTURE = [
+    Norms(
+        post_ffw_norm_1="post_feedforward_layernorm_1",
+        pre_ffw_norm_2="pre_feedforward_layernorm_2",
+        post_ffw_norm_2="post_feedforward_layernorm_2",
+    ),
+    Router("router.proj"),
+    Experts(
+        lambda config: config.integer(config.spelling("moe_intermediate_size", "expert_intermediate_size")),
+        used_key="top_k_experts",
+    ),
+    Tensor("ffn_gate_inp.scale", "router.scale", [integer("hidden_size")]),
+    Tensor("ffn_down_exps.scale", "router.per_expert_scale", [expert_count]),
+]
+
+
+def fused_experts(model: Model) -> Iterator[Fallback]:
+    """Older builds load the experts' gate and up projections only as one tensor, which takes no scale."""
+    removed: set[str] = set()
+    fused = {}
+    for name, gate in model.slots.items():
+        up = model.slots.get(up_name := name.replace("ffn_gate_exps", "ffn_up_exps"))
+        if up_name != name and up and up.shape == gate.shape and len(gate.shape) == 3:
+            fused[name.replace("ffn_gate_exps", "ffn_gate_up_exps")] = concatenate([gate, up])
+            removed |= {name, up_name}
+    if fused:
+        yield Fallback("gemma4-separate-experts", frozenset(removed), fused)
+
+
+def borrowed_keys_and_values(model: Model) -> tuple[str, ...]:
+    layers, sharing = model.count("block_count"), model.count("attention.shared_kv_layers")
+    return tuple(f"blk.{layer}.attn_{letter}" for layer in range(layers - sharing, layers) for letter in "kv")
+
+
+def tokenizer(files: TokenizerFiles, size: int) -> Tokenizer:
+    vocabulary = files.vocabulary()
+    for marker in MARKERS & vocabulary.added.keys():
+        vocabulary.types[vocabulary.added[marker].id] = TokenType.USER_DEFINED
+    # This algorithm follows the merges themselves, where scores only come close. It has no prefix space.
+    if vocabulary.model == "llama" and vocabulary.merges is not None and not vocabulary.add_space_prefix:
+        vocabulary.model = vocabulary.pre = "gemma4"
+    result = read_tokenizer(files, size, vocabulary)
+    if vocabulary.model == "gemma4" and not result.metadata["tokenizer.ggml.add_bos_token"]:
+        result.warnings.append("llama.cpp begins every Gemma 4 text with BOS; this tokenizer does not.")
+    return result
 
 
 TINY_DENSE = TINY | {"num_hidden_layers": 2, "global_head_dim": 128, "hidden_size_per_layer_input": 0}
-TINY_INPUTS = {"hidden_size_per_layer_input": 64, "vocab_size_per_layer_input": TINY["vocab_size"]}
 TINY_EXPERTS = {"enable_moe_block": True, "num_experts": 4, "top_k_experts": 2, "moe_intermediate_size": 256}
-NAMES = ("Gemma4ForConditionalGeneration", "Gemma4ForCausalLM"), ("gemma4", "gemma4_text")
 
-FAMILIES = [
-    Family("Gemma 4 MoE", "gemma4", *NAMES, gemma4, TINY_DENSE | TINY_EXPERTS),
-    Family("Gemma 4", "gemma4", *NAMES, gemma4, TINY_DENSE | TINY_INPUTS),
-    Family(
-        "Gemma 4 Unified",
-        "gemma4",
-        ("Gemma4UnifiedForConditionalGeneration", "Gemma4UnifiedForCausalLM"),
-        ("gemma4_unified", "gemma4_unified_text"),
-        gemma4_unified,
-        TINY_DENSE,
+GEMMA4 = Decoder(
+    "Gemma 4",
+    "gemma4",
+    ["Gemma4ForConditionalGeneration", "Gemma4ForCausalLM"],
+    ["gemma4", "gemma4_text"],
+    defaults=DEFAULTS | {"vocab_size": 262144, "sliding_window": 512, "hidden_size_per_layer_input": 256},
+    parts=[
+        Fixed(use_bidirectional_attention=("vision", False), attention_bias=False),
+        final_cap,
+        heads_and_ropes,
+        SANDWICH_NORMS,
+        attention_and_dense_block,
+        When(MIXTURE, flag("enable_moe_block")),
+        sizes_by_layer,
+        When([OwnInputs()], OWN_INPUT),
+        Tensor("layer_output_scale.weight", "layer_scalar", [1]),
+    ],
+    activation=GELU,
+    inner_width=None,
+    towers=[
+        Tower("vision", ["vision_tower", "vision_embedder", "embed_vision"]),
+        Tower("audio", ["audio_tower", "embed_audio"]),
+    ],
+    tokenizer=tokenizer,
+    traits=Traits(
+        own_scales=("ffn_gate_inp.scale", "ffn_down_exps.scale"),
+        fallbacks=[fused_experts],
+        peer_surplus=borrowed_keys_and_values,
     ),
-]
+    tiny=TINY_DENSE | {"hidden_size_per_layer_input": 64, "vocab_size_per_layer_input": TINY["vocab_size"]},
+)
+UNIFIED = GEMMA4.variant(
+    "Gemma 4 Unified",
+    ["Gemma4UnifiedForConditionalGeneration", "Gemma4UnifiedForCausalLM"],
+    ["gemma4_unified", "gemma4_unified_text"],
+    defaults=DEFAULTS | {"vocab_size": 262144, "sliding_window": 1024, "max_position_embeddings": 262144},
+    tiny=TINY_DENSE,
+)
+
+FAMILIES = [replace(GEMMA4, name="Gemma 4 MoE", tiny=TINY_DENSE | TINY_EXPERTS), GEMMA4, UNIFIED]

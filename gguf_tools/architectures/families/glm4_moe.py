@@ -1,13 +1,13 @@
 """GLM-4.5 and its successors: DeepSeek V3's experts after ordinary attention, in which half of each head rotates."""
 
-from gguf_tools.architectures.blocks import Heads, attention, norms
-from gguf_tools.architectures.decoder import TINY, Decoder
-from gguf_tools.architectures.deepseek_moe import TINY_MIXTURE, Mixture, add_predictor
-from gguf_tools.architectures.family import Family
-from gguf_tools.architectures.rope import BASIC_SCALINGS, read_rope
-from gguf_tools.architectures.scope import Scope, Slots
-from gguf_tools.model import Model
-from gguf_tools.storage import Settings
+from gguf_tools.architectures.decoder import TINY_SIGMOID, Decoder
+from gguf_tools.architectures.parts.attention import Attention
+from gguf_tools.architectures.parts.experts import SIGMOID_MIXTURE
+from gguf_tools.architectures.parts.general import PRE_NORMS_AS_NAMED
+from gguf_tools.architectures.parts.mtp import one_more_layer, without_mtp
+from gguf_tools.architectures.parts.part import flag
+from gguf_tools.architectures.parts.rope import Rotary
+from gguf_tools.model import Traits
 
 DEFAULTS = {
     "first_k_dense_replace": 1,
@@ -23,33 +23,22 @@ DEFAULTS = {
     "topk_group": 1,
 }
 
+GLM4_MOE = Decoder(
+    "GLM-4 MoE",
+    "glm4moe",
+    ["Glm4MoeForCausalLM"],
+    ["glm4_moe"],
+    defaults=DEFAULTS,
+    parts=[
+        PRE_NORMS_AS_NAMED,
+        Attention(bias=flag("attention_bias"), qk_norm=lambda config: "head" * config.flag("use_qk_norm", False)),
+        Rotary(partial=True),
+        SIGMOID_MIXTURE,
+    ],
+    inner_width=None,
+    mtp=one_more_layer,
+    traits=Traits(fallbacks=[without_mtp]),
+    tiny=TINY_SIGMOID | {"attention_bias": True, "num_nextn_predict_layers": 1},
+)
 
-def glm4_moe(source: Scope, config: Settings) -> Model:
-    config = config.with_defaults(**DEFAULTS)
-    decoder, heads, mixture = Decoder.read(source, config), Heads.read(config), Mixture.read(config)
-    rope = read_rope(config, heads.size, BASIC_SCALINGS, partial=True)
-
-    def block(layer: Scope, index: int) -> Slots:
-        yield from norms(
-            layer, decoder.width, attn_norm="input_layernorm", post_attention_norm="post_attention_layernorm"
-        )
-        yield from attention(layer.scope("self_attn"), decoder.width, heads, bias=config.flag("attention_bias", False))
-        if config.flag("use_qk_norm", False):
-            yield from norms(layer.scope("self_attn"), heads.size, attn_q_norm="q_norm", attn_k_norm="k_norm")
-        yield from mixture.slots(layer.scope("mlp"), index)
-
-    model = decoder.model("glm4moe", block, heads.metadata | rope.metadata | mixture.metadata)
-    add_predictor(model, decoder, block)
-    return model
-
-
-FAMILIES = [
-    Family(
-        "GLM-4 MoE",
-        "glm4moe",
-        ("Glm4MoeForCausalLM",),
-        ("glm4_moe",),
-        glm4_moe,
-        TINY | TINY_MIXTURE | {"attention_bias": True, "num_nextn_predict_layers": 1},
-    )
-]
+FAMILIES = [GLM4_MOE]

@@ -1,27 +1,27 @@
 """Granite: Llama with four multipliers."""
 
 from gguf_tools.architectures.decoder import Decoder
-from gguf_tools.architectures.families.llama import LLAMA_DEFAULTS, TINY_BIASED, LlamaLayers
-from gguf_tools.architectures.family import Family
-from gguf_tools.architectures.scope import Scope
-from gguf_tools.gguf_file import Metadata
-from gguf_tools.model import Model
-from gguf_tools.storage import Settings
+from gguf_tools.architectures.families.llama import LLAMA
+from gguf_tools.architectures.parts.general import Keys
+from gguf_tools.architectures.parts.part import number
 
-MULTIPLIERS = {
-    "attention.scale": "attention_multiplier",
-    "embedding_scale": "embedding_multiplier",
-    "residual_scale": "residual_multiplier",
-    "logit_scale": "logits_scaling",
-}
+MULTIPLIERS = Keys(
+    {
+        "attention.scale": number("attention_multiplier", 1.0),
+        "embedding_scale": number("embedding_multiplier", 1.0),
+        "residual_scale": number("residual_multiplier", 1.0),
+        "logit_scale": number("logits_scaling", 1.0),
+    }
+)
 
+GRANITE = Decoder(
+    "Granite",
+    "granite",
+    ["GraniteForCausalLM"],
+    ["granite"],
+    defaults=LLAMA.defaults,
+    parts=[*LLAMA.parts, MULTIPLIERS],
+    tiny={**LLAMA.tiny, "attention_multiplier": 0.125},
+)
 
-def granite(source: Scope, config: Settings) -> Model:
-    config = config.with_defaults(**LLAMA_DEFAULTS)
-    multipliers: Metadata = {key: config.number(name, 1.0) for key, name in MULTIPLIERS.items()}
-    return LlamaLayers.read(config, may_have_biases=True).model("granite", Decoder.read(source, config), multipliers)
-
-
-TINY = TINY_BIASED | {"attention_multiplier": 0.125}
-
-FAMILIES = [Family("Granite", "granite", ("GraniteForCausalLM",), ("granite",), granite, TINY)]
+FAMILIES = [GRANITE]

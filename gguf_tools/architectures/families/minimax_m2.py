@@ -1,21 +1,13 @@
 """MiniMax-M2: experts picked by a biased sigmoid, and query and key norms that span all heads."""
 
-from gguf_tools.architectures.blocks import (
-    SIGMOID_GATING,
-    Experts,
-    Heads,
-    attention,
-    full_width_norms,
-    norms,
-    numbered_mixture,
-    untied,
-)
-from gguf_tools.architectures.decoder import TINY, Decoder
-from gguf_tools.architectures.family import Family
-from gguf_tools.architectures.rope import BASIC_SCALINGS, read_rope
-from gguf_tools.architectures.scope import Scope, Slots
-from gguf_tools.model import Model
-from gguf_tools.storage import Settings
+from gguf_tools.architectures.decoder import TINY_MIXTURE, Decoder, Frame
+from gguf_tools.architectures.parts.attention import Attention, Heads
+from gguf_tools.architectures.parts.experts import SIGMOID_GATING, Experts, Mixture, Router, choice_bias
+from gguf_tools.architectures.parts.feed_forward import INNER_WIDTH, NUMBERED_NAMES
+from gguf_tools.architectures.parts.general import PRE_NORMS, Fixed, Keys
+from gguf_tools.architectures.parts.part import Network, Rule
+from gguf_tools.architectures.parts.rope import Rotary
+from gguf_tools.architectures.parts.windows import NoWindow
 
 DEFAULTS = {
     "head_dim": 128,
@@ -25,48 +17,39 @@ DEFAULTS = {
     "rms_norm_eps": 1e-6,
     "rope_theta": 5e6,
 }
-FIXED = {
-    "attention_bias": False,
-    "qk_norm_type": "per_layer",
-    "scoring_func": "sigmoid",
-    "shared_intermediate_size": 0,
-    "use_qk_norm": True,
-    "use_routing_bias": True,
-}
 
 
-def minimax_m2(source: Scope, config: Settings) -> Model:
-    config = config.with_defaults(**DEFAULTS)
-    config.expect("hidden_act", "silu", "swish")
-    for key, value in FIXED.items():
-        config.expect(key, value)
-    decoder, heads = Decoder.read(source, config), Heads.read(config)
-    config.expect("attn_type_list", [1] * decoder.layers)
-    decoder.keep_within_window()
-    width, experts = decoder.width, Experts.read(config, "intermediate_size")
-    share = config.integer("rotary_dim", heads.size, most=heads.size) / heads.size
-    rope = read_rope(config.with_defaults(partial_rotary_factor=share), heads.size, BASIC_SCALINGS, partial=True)
-
-    def block(layer: Scope, _: int) -> Slots:
-        yield from norms(layer, width, attn_norm="input_layernorm", ffn_norm="post_attention_layernorm")
-        yield from attention(layer.scope("self_attn"), width, heads)
-        yield from full_width_norms(layer.scope("self_attn"), heads)
-        moe = layer.locate("gate.weight", "block_sparse_moe", "mlp")
-        yield "exp_probs_b.bias", moe.take("e_score_correction_bias", experts.count)
-        yield from numbered_mixture(moe, width, experts)
-
-    metadata = {
-        "feed_forward_length": experts.width,
-        "expert_gating_func": SIGMOID_GATING,
-        **heads.metadata,
-        **rope.metadata,
-        **experts.metadata,
-    }
-    return decoder.model("minimax-m2", block, metadata, ends=untied(decoder.ends()))
+@Rule
+def partial_full_attention(net: Network) -> None:
+    size = Heads.read(net.config).size
+    net.config.expect("attn_type_list", [1] * net.layers)
+    net.config = net.config.with_defaults(
+        partial_rotary_factor=net.config.integer("rotary_dim", size, most=size) / size
+    )
 
 
-TINY_EXPERTS = {"num_local_experts": 4, "num_experts_per_tok": 2}
+MINIMAX_M2 = Decoder(
+    "MiniMax-M2",
+    "minimax-m2",
+    ["MiniMaxM2ForCausalLM"],
+    ["minimax_m2"],
+    defaults=DEFAULTS,
+    parts=[
+        Fixed(use_qk_norm=True, qk_norm_type="per_layer"),
+        Fixed(scoring_func="sigmoid", use_routing_bias=True, shared_intermediate_size=0),
+        Keys({"expert_gating_func": SIGMOID_GATING}),
+        partial_full_attention,
+        PRE_NORMS,
+        Attention(qk_norm="whole"),
+        Rotary(partial=True),
+        NoWindow(),
+        Mixture(
+            [choice_bias("e_score_correction_bias"), Router(), Experts(INNER_WIDTH, NUMBERED_NAMES)],
+            ["block_sparse_moe", "mlp"],
+        ),
+    ],
+    frame=Frame(untied=True),
+    tiny=TINY_MIXTURE,
+)
 
-FAMILIES = [
-    Family("MiniMax-M2", "minimax-m2", ("MiniMaxM2ForCausalLM",), ("minimax_m2",), minimax_m2, TINY | TINY_EXPERTS)
-]
+FAMILIES = [MINIMAX_M2]

@@ -1,12 +1,15 @@
 """Mistral 3, a vision wrapper, and Ministral 3, whose queries grow with their position."""
 
-from gguf_tools.architectures.decoder import BACKBONES, TINY, text_config
-from gguf_tools.architectures.families.llama import MISTRAL_DEFAULTS, LlamaLayers, mistral_decoder
+from dataclasses import replace
+
+from gguf_tools.architectures.decoder import BACKBONES, TINY, Decoder
+from gguf_tools.architectures.families.llama import LLAMA_ROTARY, MISTRAL, MISTRAL_WINDOW, UNBIASED_ATTENTION
 from gguf_tools.architectures.family import Family
-from gguf_tools.architectures.rope import rope_parameters
+from gguf_tools.architectures.parts.feed_forward import FeedForward
+from gguf_tools.architectures.parts.part import Network
+from gguf_tools.architectures.parts.rope import Rope
+from gguf_tools.architectures.parts.towers import Tower, text_config
 from gguf_tools.architectures.scope import Scope
-from gguf_tools.architectures.towers import leave_out_tower
-from gguf_tools.gguf_file import Metadata
 from gguf_tools.model import Model
 from gguf_tools.storage import Settings
 
@@ -28,42 +31,49 @@ MINISTRAL3_ROPE = {
 }
 
 
-def mistral3(source: Scope, config: Settings) -> Model:
-    leave_out_tower(source, "vision", "vision_tower", "multi_modal_projector")
-    has_head = source.has("lm_head.weight") or source.has("language_model.lm_head.weight")
-    has_embedding = any(source.scope(body).has("embed_tokens.weight") for body in BACKBONES)
-    text = text_config(config.with_defaults(tie_word_embeddings=not (has_head and has_embedding)))
-    text.expect("model_type", "mistral", "ministral", "ministral3")
-    if text.text("model_type", "mistral") == "ministral3":
-        return ministral3(source, text)
-    text = text.with_defaults(**MISTRAL_DEFAULTS)
-    return LlamaLayers.read(text).model("mistral3", mistral_decoder(source, text), {})
+def growing_queries(net: Network, rope: Rope) -> None:
+    beta = rope.parameters.number("llama_4_scaling_beta", positive=False)
+    net.keys["attention.temperature_scale"] = beta
+    net.keys["rope.scaling.original_context_length"] = rope.original_context  # the length of each step of it
+    net.keys["rope.scaling_beta"] = beta  # Ollama reads this and the next two
+    for key in filter(rope.parameters.__contains__, ("mscale", "mscale_all_dim")):
+        net.keys[f"rope.scaling.{key}"] = rope.parameters.number(key, positive=False)
 
 
-def ministral3(source: Scope, config: Settings) -> Model:
-    config = config.with_defaults(**MINISTRAL3_DEFAULTS)
-    if not rope_parameters(config):
-        config = Settings({**config.values, "rope_parameters": MINISTRAL3_ROPE}, config.file, config.path)
-    layers = LlamaLayers.read(config, rope_keys={"llama_4_scaling_beta", "max_position_embeddings"})
-    rope = layers.rope.parameters
-    beta = rope.number("llama_4_scaling_beta", positive=False)
-    temperature: Metadata = {
-        "attention.temperature_scale": beta,
-        "rope.scaling.original_context_length": layers.rope.original_context,  # the length of each step of it
-    }
-    gains = {key: rope.number(key, positive=False) for key in ("mscale", "mscale_all_dim") if key in rope}
-    for_ollama: Metadata = {"rope.scaling_beta": beta, **{f"rope.scaling.{key}": gains[key] for key in gains}}
-    return layers.model("mistral3", mistral_decoder(source, config), temperature | for_ollama)
+MINISTRAL3 = Decoder(
+    "Ministral 3",
+    "mistral3",
+    ["Ministral3ForCausalLM"],
+    ["ministral3"],
+    defaults=MINISTRAL3_DEFAULTS,
+    parts=[
+        UNBIASED_ATTENTION,
+        replace(
+            LLAMA_ROTARY,
+            default=MINISTRAL3_ROPE,
+            also={"llama_4_scaling_beta", "max_position_embeddings"},
+            then=growing_queries,
+        ),
+        MISTRAL_WINDOW,
+        FeedForward(),
+    ],
+)
 
+
+class Mistral3(Family):
+    def describe(self, source: Scope, config: Settings) -> Model:
+        Tower("vision", ["vision_tower", "multi_modal_projector"]).leave_out(source)
+        has_head = source.has("lm_head.weight") or source.has("language_model.lm_head.weight")
+        has_embedding = any(source.scope(body).has("embed_tokens.weight") for body in BACKBONES)
+        text = text_config(config.with_defaults(tie_word_embeddings=not (has_head and has_embedding)))
+        text.expect("model_type", "mistral", "ministral", "ministral3")
+        decoder = MINISTRAL3 if text.text("model_type", "mistral") == "ministral3" else MISTRAL
+        return replace(decoder, architecture=self.architecture, traits=self.traits).describe(source, text)
+
+
+TINY_WRAPPED = {"text_config": TINY, "tie_word_embeddings": False}
 
 FAMILIES = [
-    Family("Ministral 3", "mistral3", ("Ministral3ForCausalLM",), ("ministral3",), ministral3, TINY),
-    Family(
-        "Mistral 3",
-        "mistral3",
-        ("Mistral3ForConditionalGeneration",),
-        ("mistral3",),
-        mistral3,
-        {"text_config": TINY, "tie_word_embeddings": False},
-    ),
+    MINISTRAL3,
+    Mistral3("Mistral 3", "mistral3", ["Mistral3ForConditionalGeneration"], ["mistral3"], tiny=TINY_WRAPPED),
 ]

@@ -1,22 +1,24 @@
 """Qwen3-Next, Qwen3.5 and its successors: linear attention, with gated full attention in every few layers."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
+from dataclasses import replace
 
-from gguf_tools.architectures.blocks import Experts, Heads, feed_forward, is_from_mlx, linear, norms, routed_experts
-from gguf_tools.architectures.decoder import TINY, Decoder, plus_one, text_config
-from gguf_tools.architectures.delta_net import DeltaNet
-from gguf_tools.architectures.family import Family
-from gguf_tools.architectures.layer_types import full_layers, period_of
-from gguf_tools.architectures.mtp import NOT_RUN, add_mtp_layer
-from gguf_tools.architectures.rope import BASIC_SCALINGS, Rope, read_rope
-from gguf_tools.architectures.scope import Scope, Slots
-from gguf_tools.architectures.towers import leave_out_tower
+from gguf_tools.architectures.decoder import TINY, TINY_MIXTURE, Decoder
+from gguf_tools.architectures.parts.attention import Attention
+from gguf_tools.architectures.parts.delta_net import DeltaNet
+from gguf_tools.architectures.parts.experts import ALL_LAYERS_ROUTE, Experts, Mixture, Router, SharedExperts
+from gguf_tools.architectures.parts.feed_forward import FeedForward
+from gguf_tools.architectures.parts.general import PRE_NORMS_AS_NAMED, ByLayer, Fixed
+from gguf_tools.architectures.parts.mtp import ABSENT_MTP, NOT_RUN, add_mtp_layer, without_mtp
+from gguf_tools.architectures.parts.part import Network, Part, Rule, integer, linear
+from gguf_tools.architectures.parts.recurrence import is_from_mlx
+from gguf_tools.architectures.parts.rope import Rotary, rope_parameters
+from gguf_tools.architectures.parts.towers import Tower
+from gguf_tools.architectures.parts.windows import full_layers, period_of
+from gguf_tools.architectures.scope import Slots
 from gguf_tools.errors import SourceError
-from gguf_tools.gguf_file import Metadata
-from gguf_tools.model import Model
-from gguf_tools.storage import Settings
-
-FeedForward = tuple[Callable[[Scope], Slots], Metadata]
+from gguf_tools.model import Fallback, Model, Traits
+from gguf_tools.weights import concatenate
 
 DEFAULTS = {
     "head_dim": 256,
@@ -25,127 +27,122 @@ DEFAULTS = {
     "rms_norm_eps": 1e-6,
     "rope_theta": 1e4,
 }
-NORMS = {"attn_norm": "input_layernorm", "post_attention_norm": "post_attention_layernorm"}
 MTP_NORMS = {
     "nextn.enorm": "pre_fc_norm_embedding",
     "nextn.hnorm": "pre_fc_norm_hidden",
     "nextn.shared_head_norm": "norm",
 }
+JOINED = {"attn_qkv_gate": ("attn_qkv", "attn_gate"), "ssm_beta_alpha": ("ssm_beta", "ssm_alpha")}
+JOINED_PROJECTIONS = "qwen35-joined-projections"
 
 
-def qwen3_next(source: Scope, config: Settings) -> Model:
-    config = config.with_defaults(num_key_value_heads=2, num_experts_per_tok=10)
-    return _model("qwen3next", source, config, _mixture(config))
-
-
-def qwen3_5(source: Scope, config: Settings) -> Model:
-    config = text_config(config).with_defaults(num_key_value_heads=4)
-    return _model("qwen35", source, config, _dense(config))
-
-
-def qwen3_5_moe(source: Scope, config: Settings) -> Model:
-    config = text_config(config).with_defaults(num_key_value_heads=2, num_experts_per_tok=8)
-    return _model("qwen35moe", source, config, _mixture(config))
-
-
-def _dense(config: Settings) -> FeedForward:
-    width, inner = config.integer("hidden_size"), config.integer("intermediate_size")
-    return lambda mlp: feed_forward(mlp, width, inner), {"feed_forward_length": inner}
-
-
-def _mixture(config: Settings) -> FeedForward:
-    config.expect("norm_topk_prob", True)
-    config.expect("decoder_sparse_step", 1)
-    config.expect("mlp_only_layers", [])
-    width, shared = config.integer("hidden_size"), config.integer("shared_expert_intermediate_size")
-    experts = Experts.read(config, "moe_intermediate_size")
-
-    def slots(mlp: Scope) -> Slots:
-        yield from linear(mlp, "gate", "ffn_gate_inp", experts.count, width)
-        yield from routed_experts(mlp, width, experts)
-        yield "ffn_gate_inp_shexp.weight", mlp.take("shared_expert_gate.weight", 1, width).reshape(width)
-        yield from feed_forward(mlp.scope("shared_expert"), width, shared, suffix="_shexp")
-
-    return slots, experts.metadata | {"expert_shared_feed_forward_length": shared}
-
-
-def _model(architecture: str, source: Scope, config: Settings, mlp: FeedForward) -> Model:
-    config = config.with_defaults(**DEFAULTS)
-    config.expect("hidden_act", "silu", "swish")
-    config.expect("attention_bias", False)
-    config.expect("attn_output_gate", True)
-    leave_out_tower(source, "vision", "visual", "vision_tower")
-    decoder, heads, delta = Decoder.read(source, config), Heads.read(config), DeltaNet.read(config)
-    width, is_next = decoder.width, architecture == "qwen3next"
-    mlp_slots, mlp_keys = mlp
-    full = full_layers(decoder, "linear_attention", config.integer("full_attention_interval", 4))
+def _full(net: Network) -> list[bool]:
+    full = full_layers(net, "linear_attention", net.config.integer("full_attention_interval", 4))
     if all(full):
-        raise config.unsupported("layer_types", "llama.cpp needs at least one layer of linear attention")
-    rope = read_rope(config, heads.size, BASIC_SCALINGS, partial=True, also=("mrope_section", "mrope_interleaved"))
-    if config.number("rms_norm_eps") > 1e-5:
-        source.warn(
+        raise net.config.unsupported("layer_types", "llama.cpp needs at least one layer of linear attention")
+    return full
+
+
+@Rule
+def norm_rules(net: Network) -> None:
+    """MLX adds the one to the norms when it turns the convolutions, and knows by these that it has."""
+    if net.config.number("rms_norm_eps") > 1e-5:
+        net.source.warn(
             "rms_norm_eps is above 1e-5. The newest llama.cpp also uses it where linear attention has a fixed 1e-6, "
             "so its logits may differ a little."
         )
-
-    # MLX adds the one to the norms when it turns the convolutions, and knows by these that it has.
-    layouts = {is_from_mlx(decoder.body.scope(f"layers.{i}.linear_attn")) for i in range(len(full)) if not full[i]}
-    from_mlx = True in layouts
+    mixers = (net.body.scope(f"layers.{index}.linear_attn") for index, is_full in enumerate(_full(net)) if not is_full)
+    layouts = set(map(is_from_mlx, mixers))
     if len(layouts) > 1:
         raise SourceError("conv1d.weight: has MLX's layout in only some layers. Export the checkpoint again.")
-    whole: Callable[[Slots], Slots] = iter if from_mlx else plus_one
-
-    def block(layer: Scope, is_full: bool) -> Slots:
-        yield from whole(norms(layer, width, **NORMS))
-        if is_full:
-            yield from _gated_attention(layer.scope("self_attn"), width, heads)
-            yield from whole(norms(layer.scope("self_attn"), heads.size, attn_q_norm="q_norm", attn_k_norm="k_norm"))
-        else:
-            yield from (delta.fused if is_next else delta.separate)(layer.scope("linear_attn"))
-        yield from mlp_slots(layer.scope("mlp"))
-
-    def draft(mtp: Scope) -> Slots:
-        yield from block(mtp.scope("layers.0"), True)
-        yield from linear(mtp, "fc", "nextn.eh_proj", width, 2 * width)
-        yield from plus_one(norms(mtp, width, **MTP_NORMS))
-        for index in range(1, config.integer("mtp_num_hidden_layers", 1, least=0, most=64)):
-            mtp.drop(f"layers.{index}.", NOT_RUN)
-
-    metadata = heads.metadata | rope.metadata | delta.metadata | mlp_keys
-    metadata["full_attention_interval"] = period_of(decoder, full)
-    if not is_next:
-        metadata["rope.dimension_sections"] = _sections(source, rope)
-    ends = decoder.ends() if from_mlx else decoder.ends_plus_one()
-    model = decoder.model(architecture, lambda layer, i: block(layer, full[i]), metadata, ends=ends)
-    mtp = source.locate("fc.weight", "mtp", "model.mtp", "model.language_model.mtp", "language_model.mtp")
-    if from_mlx:
-        mtp.drop("", "the MTP layer, which only drafts tokens, and whose norms MLX's tools store in either of two ways")
-    else:
-        add_mtp_layer(model, mtp, draft(mtp), config.integer("mtp_num_hidden_layers", 0, least=0) > 0)
-    return model
+    net.centred_norms = True not in layouts
 
 
-def _gated_attention(scope: Scope, width: int, heads: Heads) -> Slots:
-    """Each head's queries are followed by the gate of its output."""
-    for letter, rows in ("q", 2 * heads.width), ("k", heads.kv_width), ("v", heads.kv_width):
-        yield from linear(scope, f"{letter}_proj", f"attn_{letter}", rows, width)
-    yield from linear(scope, "o_proj", "attn_output", width, heads.width)
+@Rule
+def interval(net: Network) -> None:
+    net.keys["full_attention_interval"] = period_of(net, _full(net))
 
 
-def _sections(source: Scope, rope: Rope) -> list[int]:
+@Rule
+def sections(net: Network) -> None:
     """How many frequencies follow an image's time, height and width. They take turns, and in text all are one."""
-    sections, pairs = rope.parameters.list_of("mrope_section", int) or [11, 11, 10], rope.width // 2
-    if len(sections) != 3 or not all(0 < count <= 4096 for count in sections):
-        raise rope.parameters.invalid("mrope_section", "three counts from 1 to 4,096")
-    if any(turn >= 3 * sections[turn % 3] for turn in range(min(pairs, sum(sections)))):
-        source.warn(
-            f"mrope_section {sections} would leave frequencies unrotated in llama.cpp, and was evened out. "
+    parameters, pairs = rope_parameters(net.config), ROTARY.read(net.config).width // 2
+    counts = parameters.list_of("mrope_section", int) or [11, 11, 10]
+    if len(counts) != 3 or not all(0 < count <= 4096 for count in counts):
+        raise parameters.invalid("mrope_section", "three counts from 1 to 4,096")
+    if any(turn >= 3 * counts[turn % 3] for turn in range(min(pairs, sum(counts)))):
+        net.source.warn(
+            f"mrope_section {counts} would leave frequencies unrotated in llama.cpp, and was evened out. "
             "Text is exact; positions within images differ."
         )
-        sections = [len(range(axis, pairs, 3)) for axis in range(3)]
-    return [*sections, 0]
+        counts = [len(range(axis, pairs, 3)) for axis in range(3)]
+    net.keys["rope.dimension_sections"] = [*counts, 0]
 
 
+def _parts(delta_net: DeltaNet, feed_forward: Part) -> list[Part]:
+    mixers: dict[bool, list[Part]] = {True: [Attention(qk_norm="head", gated=True), ROTARY], False: [delta_net]}
+    by_layer = ByLayer(lambda net, index: index == net.layers or net.once(_full)[index], mixers)
+    return [Fixed(attn_output_gate=True), norm_rules, PRE_NORMS_AS_NAMED, by_layer, feed_forward, interval]
+
+
+def draft_layer(net: Network, layers: Part) -> None:
+    mtp = net.source.locate("fc.weight", "mtp", "model.mtp", "model.language_model.mtp", "language_model.mtp")
+    count = net.config.integer("mtp_num_hidden_layers", 0, least=0, most=64)
+
+    def slots() -> Slots:
+        yield from layers.slots(net, mtp.scope("layers.0"), net.layers)
+        yield from linear(mtp, "fc", "nextn.eh_proj", net.width, 2 * net.width)
+        yield from net.norms(mtp, net.width, **MTP_NORMS)
+        for index in range(1, count):
+            mtp.drop(f"layers.{index}.", NOT_RUN)
+
+    if net.centred_norms:
+        add_mtp_layer(net, mtp, slots(), count > 0)
+    else:
+        mtp.drop("", "the MTP layer, which only drafts tokens, and whose norms MLX's tools store in either of two ways")
+
+
+def separate_projections(model: Model) -> Iterator[Fallback]:
+    for name, joined in model.slots.items():
+        layer, _, slot = name.removesuffix(".weight").rpartition(".")
+        if slot not in JOINED or len(joined.shape) != 2:
+            continue
+        output = model.slots.get(f"{layer}.ssm_out.weight")
+        second = joined.shape[0] // 2 if slot == "ssm_beta_alpha" else output.shape[-1] if output else 0
+        if 0 < second < joined.shape[0]:
+            halves = zip(JOINED[slot], joined.split(joined.shape[0] - second, second), strict=True)
+            yield Fallback(
+                JOINED_PROJECTIONS, frozenset([name]), {f"{layer}.{own}.weight": each for own, each in halves}
+            )
+
+
+def joined_projections(model: Model) -> Model:
+    model = model.falling_back(model.fallbacks())
+    slots = dict(model.slots)
+    for layer in [name.removesuffix("ssm_beta.weight") for name in slots if name.endswith("ssm_beta.weight")]:
+        for slot, halves in JOINED.items():
+            slots[f"{layer}{slot}.weight"] = concatenate([slots.pop(f"{layer}{half}.weight") for half in halves])
+    return replace(model, slots=slots)
+
+
+def absent_mtp(model: Model) -> Model:
+    return replace(model, slots=model.falling_back(model.fallbacks()).slots)
+
+
+ROTARY = Rotary(partial=True, also=("mrope_section", "mrope_interleaved"))
+MIXTURE = Mixture(
+    [
+        ALL_LAYERS_ROUTE,
+        Router(),
+        Experts(),
+        SharedExperts(integer("shared_expert_intermediate_size"), "shared_expert", gate="shared_expert_gate"),
+    ]
+)
+TRAITS = Traits(
+    fallbacks=[without_mtp, separate_projections],
+    peer_layouts={JOINED_PROJECTIONS: joined_projections},
+    peer_joins=JOINED,
+)
 TINY_DENSE = TINY | {
     "num_hidden_layers": 4,
     "rms_norm_eps": 1e-6,
@@ -155,29 +152,39 @@ TINY_DENSE = TINY | {
     "linear_num_value_heads": 4,
     "mtp_num_hidden_layers": 1,
 }
-TINY_MOE = TINY_DENSE | {
-    "num_experts": 4,
-    "num_experts_per_tok": 2,
-    "moe_intermediate_size": 256,
-    "shared_expert_intermediate_size": 256,
-}
+TINY_MOE = TINY_MIXTURE | TINY_DENSE | {"shared_expert_intermediate_size": 256}
 
-FAMILIES = [
-    Family("Qwen3-Next", "qwen3next", ("Qwen3NextForCausalLM",), ("qwen3_next",), qwen3_next, TINY_MOE),
-    Family(
-        "Qwen3.5",
-        "qwen35",
-        ("Qwen3_5ForConditionalGeneration", "Qwen3_5ForCausalLM"),
-        ("qwen3_5", "qwen3_5_text"),
-        qwen3_5,
-        TINY_DENSE,
-    ),
-    Family(
-        "Qwen3.5-MoE",
-        "qwen35moe",
-        ("Qwen3_5MoeForConditionalGeneration", "Qwen3_5MoeForCausalLM"),
-        ("qwen3_5_moe", "qwen3_5_moe_text"),
-        qwen3_5_moe,
-        TINY_MOE,
-    ),
-]
+QWEN3_NEXT = Decoder(
+    "Qwen3-Next",
+    "qwen3next",
+    ["Qwen3NextForCausalLM"],
+    ["qwen3_next"],
+    defaults=DEFAULTS | {"num_key_value_heads": 2, "num_experts_per_tok": 10},
+    parts=_parts(DeltaNet(fused=True), MIXTURE),
+    inner_width=None,
+    towers=[Tower("vision", ["visual", "vision_tower"])],
+    mtp=draft_layer,
+    traits=Traits(fallbacks=[without_mtp]),
+    tiny=TINY_MOE,
+)
+QWEN3_5 = QWEN3_NEXT.variant(
+    "Qwen3.5",
+    ["Qwen3_5ForConditionalGeneration", "Qwen3_5ForCausalLM"],
+    ["qwen3_5", "qwen3_5_text"],
+    architecture="qwen35",
+    defaults=DEFAULTS | {"num_key_value_heads": 4},
+    parts=[*_parts(DeltaNet(), FeedForward()), sections],
+    traits=TRAITS,
+    tiny=TINY_DENSE,
+)
+QWEN3_5_MOE = QWEN3_NEXT.variant(
+    "Qwen3.5-MoE",
+    ["Qwen3_5MoeForConditionalGeneration", "Qwen3_5MoeForCausalLM"],
+    ["qwen3_5_moe", "qwen3_5_moe_text"],
+    architecture="qwen35moe",
+    defaults=DEFAULTS | {"num_key_value_heads": 2, "num_experts_per_tok": 8},
+    parts=[*_parts(DeltaNet(), MIXTURE), sections],
+    traits=replace(TRAITS, peer_layouts={**TRAITS.peer_layouts, ABSENT_MTP: absent_mtp}),
+)
+
+FAMILIES = [QWEN3_NEXT, QWEN3_5, QWEN3_5_MOE]

@@ -1,0 +1,88 @@
+"""Attention with a projection for each of Q, K and V, or one for all."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gguf_tools.architectures.parts.part import Fact, Network, Part, linear, settle
+from gguf_tools.architectures.scope import Scope, Slots
+from gguf_tools.gguf_file import Metadata
+from gguf_tools.storage import Array, Settings
+
+
+@dataclass(frozen=True)
+class Heads:
+    count: int
+    kv_count: int
+    size: int
+
+    @classmethod
+    def read(cls, config: Settings) -> "Heads":
+        count = config.integer("num_attention_heads", most=4096)
+        size = config.integer("head_dim", config.integer("hidden_size") // count, most=4096)
+        kv_count = config.integer("num_key_value_heads", count)
+        if count % kv_count:
+            raise config.invalid("num_key_value_heads", f"a divisor of num_attention_heads ({count})")
+        return cls(count, kv_count, size)
+
+    @property
+    def width(self) -> int:
+        return self.count * self.size
+
+    @property
+    def kv_width(self) -> int:
+        return self.kv_count * self.size
+
+    @property
+    def metadata(self) -> Metadata:
+        return {
+            "attention.head_count": self.count,
+            "attention.head_count_kv": self.kv_count,
+            "attention.key_length": self.size,
+            "attention.value_length": self.size,
+        }
+
+
+@dataclass(frozen=True)
+class Attention(Part):
+    bias: Fact[bool] = False  # on Q, K and V
+    output_bias: Fact[bool] = False
+    qk_norm: Fact[str] = ""  # "head" for one norm that each head uses, or "whole" for one that spans them all
+    pair_halves: bool = False  # llama.cpp rotates neighbouring rows in this architecture
+    gated: bool = False  # each head's queries are followed by the gate of its output
+    divides: bool = False  # llama.cpp knows no other head size than the width over the count
+    fused: str = ""  # the module that holds Q, K and V, which then share a slot too
+    module: str = "self_attn"
+
+    def state(self, net: Network) -> None:
+        heads = Heads.read(net.config)
+        if self.bias is False:
+            net.config.expect("attention_bias", False)
+        if self.divides and heads.width != net.width:
+            raise net.config.unsupported("head_dim", "llama.cpp needs this model's heads to add up to hidden_size")
+        net.keys |= heads.metadata
+
+    def slots(self, net: Network, layer: Scope, index: int) -> Slots:
+        scope, heads = layer.scope(self.module), Heads.read(net.config)
+        yield from self._inputs(net, scope, heads)
+        yield from linear(
+            scope, "o_proj", "attn_output", net.width, heads.width, bias=settle(self.output_bias, net.config)
+        )
+        if span := settle(self.qk_norm, net.config):
+            yield from net.norms(scope, heads.size if span == "head" else heads.width, attn_q_norm="q_norm")
+            yield from net.norms(scope, heads.size if span == "head" else heads.kv_width, attn_k_norm="k_norm")
+
+    def _inputs(self, net: Network, scope: Scope, heads: Heads) -> Slots:
+        bias = settle(self.bias, net.config)
+        if self.fused:
+            yield from linear(scope, self.fused, "attn_qkv", heads.width + 2 * heads.kv_width, net.width, bias=bias)
+            return
+        for letter, count in ("q", heads.count * (1 + self.gated)), ("k", heads.kv_count), ("v", heads.kv_count):
+            order = paired_halves(count, heads.size) if self.pair_halves and letter != "v" else None
+            rows = count * heads.size
+            yield from linear(scope, f"{letter}_proj", f"attn_{letter}", rows, net.width, bias=bias, order=order)
+
+
+def paired_halves(heads: int, head_size: int) -> Array:
+    """The order of rows in which llama.cpp's rotation of neighbours equals transformers' of a head's two halves."""
+    return np.arange(heads * head_size).reshape(heads, 2, -1).swapaxes(1, 2).ravel()

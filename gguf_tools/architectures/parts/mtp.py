@@ -1,0 +1,59 @@
+"""The extra layer for multi-token prediction (MTP). It only drafts tokens, so a model is whole without it."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from gguf_tools.architectures.parts.part import Network, Part, linear
+from gguf_tools.architectures.scope import Scope, Slots
+from gguf_tools.gguf_file import Metadata
+from gguf_tools.model import Fallback, Model, layer_of
+
+NOT_WANTED = "the MTP layer, as asked with --no-mtp"
+NOT_RUN = "MTP layers of a kind or number that llama.cpp does not run; they only draft tokens"
+NOT_LOADED = "the MTP layer, which only drafts tokens, and which the target cannot load. --target latest keeps it"
+ABSENT_MTP = "absent-mtp"  # the feature of loading a file that counts such a layer and lacks it
+PER_LAYER_KEYS = "attention.head_count_kv", "feed_forward_length"
+
+
+def add_mtp_layer(net: Network, stored: Scope, slots: Slots, declared: bool, per_layer: Metadata | None = None) -> None:
+    """Appends the layer if `stored` holds one: producers drop it and leave the config as it was.
+
+    `slots` is read only then. `per_layer` has the keys that are lists with an item for each layer, this one included.
+    """
+    if stored.holds_any(declared) and not stored.ledger.mtp:
+        stored.drop("", NOT_WANTED)
+    elif stored.holds_any(declared):
+        net.slots |= {f"blk.{net.layers}.{name}": weight for name, weight in slots}
+        net.keys |= {"block_count": net.layers + 1, "nextn_predict_layers": 1, **(per_layer or {})}
+
+
+def one_more_layer(net: Network, layers: Part) -> None:
+    """As DeepSeek V3 stores it, with or without an embedding and a head of its own."""
+    layer, width = net.body.scope(f"layers.{net.layers}"), net.width
+    if layer.has("input_layernorm.weight") and not layer.has("enorm.weight"):
+        return  # an ordinary layer too many, which the accounting refuses
+
+    def slots() -> Slots:
+        yield from layers.slots(net, layer, net.layers)
+        yield from linear(layer, "eh_proj", "nextn.eh_proj", width, 2 * width)
+        for name in "enorm", "hnorm", "shared_head.norm":
+            yield f"nextn.{name.replace('.', '_')}.weight", layer.take(f"{name}.weight", width)
+        for name in "embed_tokens", "shared_head.head":
+            if layer.has(f"{name}.weight"):
+                yield from linear(layer, name, f"nextn.{name.replace('.', '_')}", net.vocabulary, width)
+
+    add_mtp_layer(net, layer, slots(), net.config.integer("num_nextn_predict_layers", 0, least=0) > 0)
+
+
+def without_mtp(model: Model, why: str = NOT_LOADED) -> Iterator[Fallback]:
+    drafts, blocks = model.count("nextn_predict_layers"), model.count("block_count")
+    if not 0 < drafts < blocks <= len(model.slots):
+        return
+    layer = {name: weight for name, weight in model.slots.items() if layer_of(name) >= blocks - drafts}
+    lists = {key: items for key in PER_LAYER_KEYS if isinstance(items := model.value(key), np.ndarray)}
+    shortened: Metadata = {"block_count": blocks - drafts, **{key: lists[key][: blocks - drafts] for key in lists}}
+    keys = {f"{model.architecture}.{key}": value for key, value in shortened.items()}
+    sources = list(dict.fromkeys(piece.matrix.name for weight in layer.values() for piece in weight.pieces))
+    feature, dropped = (f"{model.architecture}-mtp", {why: sources}) if layer else (ABSENT_MTP, {})
+    yield Fallback(feature, frozenset([*layer, *keys, f"{model.architecture}.nextn_predict_layers"]), {}, keys, dropped)

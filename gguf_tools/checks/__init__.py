@@ -1,0 +1,1 @@
+"""Judges files and builds: inspect, verify and probe."""

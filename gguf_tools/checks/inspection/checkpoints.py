@@ -1,0 +1,57 @@
+"""A checkpoint, and what its conversion would be."""
+
+from gguf_tools.checks.verdicts import Contents, all_verdicts
+from gguf_tools.findings import InspectedTensor, Inspection
+from gguf_tools.gguf_file.side_tensors import weight_beside
+from gguf_tools.options import Choices, PathLike
+from gguf_tools.pipeline import read_source
+from gguf_tools.planning import PlannedTensor, TypePolicy, make_plan
+from gguf_tools.storage import StoredTensor
+from gguf_tools.weights import Piece
+
+
+def inspect_checkpoint(path: PathLike, choices: Choices) -> Inspection:
+    policy = TypePolicy.read(choices.writing)
+    source = read_source(path, choices.reading, with_tokenizer=False)
+    plan = make_plan(source.model, policy)
+    entries = {tensor.name: tensor.entry for tensor in plan.tensors}
+    layouts = [layout for layout in source.model.fallbacks() if not layout.removed.isdisjoint(entries)]
+    contents = Contents(plan.architecture, entries, layouts=layouts)
+    return Inspection(
+        path=source.folder.label,
+        kind="checkpoint",
+        architecture=plan.architecture,
+        target=plan.target,
+        tensors=tuple(_describe(tensor) for tensor in plan.tensors if not weight_beside(tensor.name, entries)),
+        builds=() if source.model.traits.runtime else all_verdicts(contents, choices.writing.target),
+        notes=plan.notices + plan.warnings,
+    )
+
+
+def _describe(tensor: PlannedTensor) -> InspectedTensor:
+    pieces = tensor.weight.pieces
+    return InspectedTensor(
+        name=tensor.name,
+        shape=tensor.weight.shape,
+        scheme=tensor.scheme,
+        size=round(sum(map(_stored_bytes, pieces))),
+        type=tensor.type.name,
+        scales=tuple(piece.scale for piece in pieces) if tensor.fate else (),
+        fate=tensor.fate.value if tensor.fate else None,
+        reason=tensor.reason or None,
+    )
+
+
+def _stored_bytes(piece: Piece) -> float:
+    """Its share of its matrix's codes and scales."""
+    matrix = piece.matrix
+    values = matrix.shape[0] * matrix.shape[1]
+    stored = sum(tensor.nbytes for tensor in _stored_tensors(matrix.planes)) or 4 * values  # if it is computed
+    return stored * piece.height * piece.width / values
+
+
+def _stored_tensors(part: object) -> set[StoredTensor]:
+    """Planes are tuples, which may wrap other planes."""
+    if isinstance(part, StoredTensor):
+        return {part}
+    return set().union(*map(_stored_tensors, part)) if isinstance(part, tuple) else set()

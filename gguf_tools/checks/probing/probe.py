@@ -1,0 +1,85 @@
+"""From a runtime to what is known of it: the same kind of record as the built-in targets are made of."""
+
+from collections.abc import Collection, Iterator
+
+from gguf_tools import ggml
+from gguf_tools.architectures import Family, all_families, find_family
+from gguf_tools.checks.probing.abilities import loaded_types, other_features
+from gguf_tools.checks.probing.devices import CPU, Device
+from gguf_tools.checks.probing.discovery import find_runtime
+from gguf_tools.checks.probing.runtime import Runtime
+from gguf_tools.checks.probing.specimen import Specimen, tiny_model
+from gguf_tools.checks.probing.trial import Trial
+from gguf_tools.errors import OptionError, OutputError
+from gguf_tools.model import Model
+from gguf_tools.options import PathLike
+from gguf_tools.progress import Watch
+from gguf_tools.storage import Settings
+from gguf_tools.targets.builds import NEWER_TYPES, Build, Effect
+
+MEASURED = "this build"
+
+
+def probe(
+    name: PathLike, architectures: Collection[str], watch: Watch, *, device: str = "cpu", timeout: float | None = None
+) -> Build:
+    """Measures these architectures, or all of them if none is named."""
+    known = sorted({family.architecture for family in all_families()})
+    if unknown := sorted(set(architectures).difference(known)):
+        raise OptionError(f"--architecture: {unknown[0]} is unknown. Give one of {', '.join(known)}.")
+    with find_runtime(name, watch, timeout) as runtime:
+        return measure(runtime, architectures or known, runtime.find_device(device))
+
+
+def measure(runtime: Runtime, architectures: Collection[str], device: Device = CPU) -> Build:
+    try:
+        return _measure(runtime, [each for each in all_families() if each.architecture in architectures], device)
+    except OSError as error:
+        raise OutputError(
+            f"{runtime.folder}: cannot hold the test models ({error.strerror or error}). Set TMPDIR to another folder."
+        ) from error
+
+
+def _measure(runtime: Runtime, families: list[Family], device: Device) -> Build:
+    llama = Trial(runtime, Specimen(tiny_model(find_family(Settings({"model_type": "llama"}, "")))), device)
+    if llama.plain is None:
+        raise runtime.unusable(llama.complaint)
+    types = loaded_types(llama)
+    features = other_features(llama) | {name for name in NEWER_TYPES if types[name]}
+    scaled_types = [ggml.TYPES[name] for name in sorted(NEWER_TYPES & features)]
+
+    effects: dict[str, dict[str, Effect]] = {}
+    for done, family in enumerate(families):
+        runtime.watch.tick(done, len(families))
+        model = tiny_model(family)
+        if model.traits.runtime:
+            continue
+        found: dict[str, Effect] = {}
+        for feature, laid_out in layouts(model):
+            trial = Trial(runtime, Specimen(laid_out), device)
+            if trial.plain is not None:
+                features.update([feature] if feature else [])
+                found |= trial.effects([slot for slot in trial.specimen.slots if slot not in found], scaled_types)
+        known = effects.setdefault(family.architecture, {})
+        known |= {slot: _both(effect, known.get(slot, effect)) for slot, effect in found.items()}
+    runtime.watch.tick(len(families), len(families))
+    return Build(
+        MEASURED, frozenset(features), effects, frozenset(name for name in types if not types[name]), device=device.name
+    )
+
+
+def layouts(model: Model) -> Iterator[tuple[str | None, Model]]:
+    """The oldest, and then each that differs from it by one feature."""
+    fallbacks = model.fallbacks()
+    yield None, model.falling_back(fallbacks)
+    for kept in fallbacks:
+        yield kept.feature, model.falling_back(each for each in fallbacks if each is not kept)
+    for feature, lay_out in model.traits.peer_layouts.items():
+        yield feature, lay_out(model)
+
+
+def _both(one: Effect, other: Effect) -> Effect:
+    """What holds for two families of one architecture, of which only one may have a bias in this slot."""
+    if one is other:
+        return one
+    return Effect.AFTER_BIAS if {one, other} == {Effect.ONCE, Effect.AFTER_BIAS} else Effect.UNKNOWN

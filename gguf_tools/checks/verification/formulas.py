@@ -1,0 +1,147 @@
+"""Every scheme, read a second time, as one formula: (codes − zeros) × scales × columns × a global scale."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gguf_tools.checks.verification.grids import E2M1, E4M3, E8M0, Grid, Packing, as_floats
+from gguf_tools.checks.verification.values import Decoded
+from gguf_tools.schemes import QuantizationConfig
+from gguf_tools.storage import FLOATS, Array, Reader, StoredTensor
+from gguf_tools.weights import Weight
+
+Roles = Mapping[str, StoredTensor]  # the stored tensors of one matrix, by the ends of their names
+Shape = tuple[int, int]
+
+AWQ_PLACES = (0, 4, 1, 5, 2, 6, 3, 7)
+SIGNED_NIBBLES = np.array([*range(8), *range(-8, 0)], np.float32)
+
+
+@dataclass(frozen=True)
+class Formula:
+    scheme: str
+    codes: Grid
+    scales: Grid | None = None
+    zeros: Grid | int = 0
+    columns: Grid | None = None
+    global_scale: float | None = None
+    divisors: Grid | None = None
+    transposed: bool = False  # the grids are the transpose of the weight
+
+    def tile(self, reader: Reader, rows: range, columns: range) -> Array:
+        values = self.codes.tile(reader, rows, columns)
+        if self.zeros:
+            values = values - (self.zeros.tile(reader, rows, columns) if isinstance(self.zeros, Grid) else self.zeros)
+        for grid in filter(None, (self.scales, self.columns)):
+            values = values * grid.tile(reader, rows, columns)
+        return values / self.divisors.tile(reader, rows, columns) if self.divisors else values
+
+    def weight(self, name: str, shape: Shape) -> Weight:
+        weight = Decoded(self.tile, shape[::-1] if self.transposed else shape, self.scheme).weight(
+            name, self.global_scale
+        )
+        return weight.transpose() if self.transposed else weight
+
+
+@dataclass(frozen=True)
+class FormulaReader:
+    declared: QuantizationConfig
+    reader: Reader
+
+    def read(self, roles: Roles, shape: Shape) -> Formula | None:
+        """None for a layout that is not known here."""
+        formula = self._words(roles, shape) if "qweight" in roles else self._codes(roles, shape)
+        if formula is None:
+            return None
+        if tensor := roles.get("pre_quant_scale"):
+            formula = replace(formula, columns=Grid(tensor.reshape(1, tensor.size), (shape[0], 1)))
+        if tensor := roles.get("weight_scale_2"):
+            return replace(formula, global_scale=self._number(tensor)) if formula.scheme == "NVFP4" else None
+        if tensor := roles.get("weight_global_scale"):
+            return replace(formula, global_scale=1 / self._number(tensor))
+        return formula
+
+    def _codes(self, roles: Roles, shape: Shape) -> Formula | None:
+        codes = _first(roles, "weight", "weight_packed", "blocks")
+        scales = _first(roles, "weight_scale", "weight_scale_inv", "scale_inv", "scale", "scales")
+        if codes and codes.dtype in FLOATS:
+            return Formula(codes.dtype, Grid(codes))
+        if codes is None or scales is None:
+            return None
+        if "blocks" in roles:  # gpt-oss
+            pairs = Grid(codes.reshape(shape[1], shape[0] // 2), packing=Packing(1, 4), table=E2M1)
+            return Formula("MXFP4", pairs, Grid(scales, (1, 32), table=E8M0), transposed=True)
+        if codes.dtype == "I32":
+            return self._packed_integers(roles, codes, scales, shape)
+        if codes.shape != shape:
+            return self._nibbles(roles, codes, scales, shape)
+        if codes.dtype == "I8":
+            zeros = roles.get("weight_zero_point")
+            return Formula("INT8", Grid(codes), self._spread(scales, shape), self._spread(zeros, shape) if zeros else 0)
+        divides = self.declared.settings.values.get("weight_scale_semantics") == "inverse"
+        if scales.size == 1:
+            return Formula("F8_E4M3", Grid(codes), global_scale=self._number(scales) ** (-1 if divides else 1))
+        grid = self._spread(scales, shape, E8M0 if scales.dtype == "U8" else None)
+        return Formula("FP8", Grid(codes), divisors=grid) if divides else Formula("FP8", Grid(codes), grid)
+
+    def _nibbles(self, roles: Roles, codes: StoredTensor, scales: StoredTensor, shape: Shape) -> Formula:
+        packing = Packing(axis=int(codes.shape[0] == shape[0]), bits=4)
+        if scales.dtype in FLOATS:  # ModelOpt's AWQ
+            return Formula("INT4", Grid(codes, packing=packing, table=SIGNED_NIBBLES), self._spread(scales, shape))
+        pairs = Grid(codes, packing=packing, table=E2M1)
+        if _first(roles, "weight_scale_2", "weight_global_scale"):
+            return Formula("NVFP4", pairs, self._spread(scales, shape, E4M3))
+        return Formula("MXFP4", pairs, self._spread(scales, shape, E8M0))
+
+    def _packed_integers(self, roles: Roles, codes: StoredTensor, scales: StoredTensor, shape: Shape) -> Formula | None:
+        """compressed-tensors."""
+        bits = next((bits for bits in (4, 8) if -(-shape[1] * bits // 32) == codes.shape[1]), None)
+        if bits is None:
+            return None
+        grid = self._spread(scales, shape)
+        if (groups := roles.get("weight_g_idx")) and groups.load(self.reader).min() >= 0:
+            grid = grid._replace(groups=(1, groups))
+        zeros: Grid | int = 1 << (bits - 1)
+        if points := roles.get("weight_zero_point"):
+            if points.dtype != "I32":
+                return None
+            zeros = grid._replace(tensor=points, packing=Packing(0, bits))
+        return Formula(f"INT{bits}", Grid(codes, packing=Packing(1, bits)), grid, zeros)
+
+    def _words(self, roles: Roles, shape: Shape) -> Formula | None:
+        """AWQ and GPTQ, which store the transpose."""
+        codes, zeros = roles["qweight"], roles.get("qzeros")
+        bits = 32 * codes.size // (shape[0] * shape[1])
+        if bits not in (4, 8) or zeros is None:
+            return None
+        scales = self._spread(roles["scales"], shape[::-1])
+        if codes.shape[0] == shape[1]:
+            packing = of_zeros = Packing(1, bits, AWQ_PLACES)
+        else:
+            settings = self.declared.settings
+            is_exact = "gptq_v2" in (settings.values.get("checkpoint_format"), settings.values.get("format"))
+            ones = 0xFFFFFFFF // ((1 << bits) - 1)
+            packing, of_zeros = Packing(0, bits), Packing(1, bits, addend=0 if is_exact else ones)
+            scales = scales._replace(groups=(0, roles["g_idx"])) if "g_idx" in roles else scales
+        points = scales._replace(tensor=zeros, packing=of_zeros)
+        return Formula(f"INT{bits}", Grid(codes, packing=packing), scales, points, transposed=True)
+
+    def _spread(self, scales: StoredTensor, shape: Shape, table: Array | None = None) -> Grid:
+        """Over the matrix, in blocks of the config's size if that fits, and else evenly."""
+        down = scales.shape[0] if scales.shape else 1
+        grid = down, scales.size // down
+        cells = [*sorted(self.declared.blocks)]
+        if isinstance(group := self.declared.settings.values.get("group_size"), int) and group > 0:
+            cells += [(1, group), (group, 1)]
+        fitting = (cell for cell in cells if (-(-shape[0] // cell[0]), -(-shape[1] // cell[1])) == grid)
+        even = -(-shape[0] // grid[0]), -(-shape[1] // grid[1])
+        return Grid(scales.reshape(*grid), next(fitting, even), table=table)
+
+    def _number(self, tensor: StoredTensor) -> float:
+        dtype = "F8_E8M0" if tensor.dtype == "U8" else tensor.dtype
+        return float(as_floats(tensor.load(self.reader).ravel(), dtype)[0])
+
+
+def _first(roles: Roles, *names: str) -> StoredTensor | None:
+    return next((roles[name] for name in names if name in roles), None)

@@ -1,0 +1,92 @@
+"""Compares hyperparameters and vocabulary."""
+
+import math
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from gguf import TokenType
+
+from gguf_tools.findings import Fault
+from gguf_tools.gguf_file import Header, Packed, pack, unpack
+from gguf_tools.model import Model
+
+TOKENS, TYPES = "tokenizer.ggml.tokens", "tokenizer.ggml.token_type"
+# Other converters leave out what llama.cpp can work out for itself, and add what it does not read. These are neither.
+FACTORS = r"rope\.scaling\.factor|\w+_softcapping|(logit|residual|embedding|expert_weights)_scale"
+UNWANTED = re.compile(rf"\.({FACTORS})$")
+REQUIRED = re.compile(
+    rf"\.({FACTORS}|block_count|context_length|embedding_length|head_count|expert_count|expert_used_count"
+    r"|rope\.freq_base|ggml\.(model|tokens|merges))$"
+)
+# Converters choose these differently, and none changes a logit.
+MATTERS_OF_TASTE = re.compile(
+    r"chat_template|\.(token_type|scores|clean_spaces|context_length|add_(eos|sep)_token|\w+_token_ids?)$"
+)
+
+
+class MetadataCheck:
+    """A file of ours must have exactly the keys that its source gives. Another converter's has some freedom."""
+
+    def __init__(self, model: Model, header: Header, is_strict: bool) -> None:
+        self.prefixes = f"{model.architecture}.", "tokenizer."
+        self.unread = model.traits.peer_keys
+        self.expected = {key: pack(value) for key, value in model.metadata.items() if key.startswith(self.prefixes)}
+        self.header, self.is_strict = header, is_strict
+        self.excused: list[str] = []  # keys that differ harmlessly
+
+    def faults(self) -> Iterator[Fault]:
+        found = self.header.metadata
+        used = {"tokenizer.ggml.bos_token_id"} if self.header.get("tokenizer.ggml.add_bos_token") is True else ()
+        for key in dict.fromkeys([*self.expected, *(key for key in found if key.startswith(self.prefixes))]):
+            if key in found and key in self.expected:
+                detail = self._difference(key, found[key])
+                matters = key in used or not (MATTERS_OF_TASTE.search(key) or key.endswith(self.unread))
+            else:
+                value = unpack(found.get(key) or self.expected[key])
+                detail = f"is {_shown(value)}, but the source has none" if key in found else "is missing"
+                is_neutral = isinstance(value, float) and value in ((0,) if "softcapping" in key else (0, 1))
+                matters = not is_neutral and bool((UNWANTED if key in found else REQUIRED).search(key))
+            if detail and (matters or self.is_strict):
+                yield Fault(key, "wrong vocabulary" if key.startswith("tokenizer.") else "wrong metadata", detail)
+            elif detail:
+                self.excused.append(key)
+
+    def _difference(self, key: str, packed: Packed) -> str | None:
+        if packed == self.expected[key]:
+            return None
+        expected, found = unpack(self.expected[key]), unpack(packed)
+        if key == TOKENS and isinstance(found, list) and not self.is_strict:
+            found = self._without_padding(found, expected)
+        if isinstance(expected, list | np.ndarray) and isinstance(found, list | np.ndarray):
+            if len(expected) != len(found):
+                return f"has {len(found):,} items, and should have {len(expected):,}"
+            differing = (index for index, pair in enumerate(zip(expected, found, strict=True)) if not _same(*pair))
+            if (index := next(differing, None)) is None:
+                return None
+            return f"item {index} is {_shown(found[index])}, and should be {_shown(expected[index])}"
+        # A number stands for the same in every layer.
+        items = [value if isinstance(value, np.ndarray) and len(value) else [value] for value in (expected, found)]
+        is_same = all(_same(one, other) for one in items[0] for other in items[1])
+        return None if is_same else f"is {_shown(found)}, and should be {_shown(expected)}"
+
+    def _without_padding(self, found: list[str], expected: list[str]) -> list[str]:
+        """Each converter has its own names for the rows that have no token."""
+        types = unpack(self.expected[TYPES]) if TYPES in self.expected else ()
+        unused = np.flatnonzero(np.equal(types, TokenType.UNUSED))
+        for number in unused[unused < len(found)]:
+            found[number] = expected[number]
+        return found
+
+
+def _same(one: Any, other: Any) -> bool:
+    if isinstance(one, float | np.floating) and isinstance(other, float | np.floating):
+        return math.isclose(one, other, rel_tol=1e-6)
+    return not isinstance(one, np.ndarray) and not isinstance(other, np.ndarray) and bool(one == other)
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, list | np.ndarray) and len(value) > 8:
+        return f"a list of {len(value):,} items"
+    return repr(value[:80]) if isinstance(value, str) else f"{value:.7g}" if isinstance(value, float) else str(value)

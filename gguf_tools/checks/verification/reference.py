@@ -1,0 +1,59 @@
+"""What a file should hold, from a checkpoint or from the GGUF that it was repaired from."""
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from gguf_tools.checks.verification.checkpoints import reread
+from gguf_tools.checks.verification.files import file_weights
+from gguf_tools.checks.verification.tokens import SourceTokenizer, load_tokenizer
+from gguf_tools.checks.verification.values import decoded
+from gguf_tools.gguf_file import Header, is_gguf, read_file
+from gguf_tools.model import Fallback, Model
+from gguf_tools.options import PathLike, Reading
+from gguf_tools.pipeline import read_source
+from gguf_tools.progress import Watch
+from gguf_tools.sources import open_folder
+from gguf_tools.sources.hub.fetching import download
+from gguf_tools.weights.floats import Plain
+
+
+@dataclass(frozen=True)
+class Reference:
+    label: str
+    model: Model
+    tokenizer: SourceTokenizer | None = None
+
+    @property
+    def shared(self) -> list[str]:
+        """The weights in a scheme that only the writer's code reads."""
+        return [
+            name
+            for name, weight in self.model.slots.items()
+            if any(not isinstance(p.matrix.encoding, Plain) and not decoded(p.matrix) for p in weight.pieces)
+        ]
+
+
+def read_reference(source: PathLike, reading: Reading, file: Header, watch: Watch) -> Reference:
+    has_mtp = reading.mtp and f"{file.architecture}.nextn_predict_layers" in file.metadata
+    if isinstance(source, str | os.PathLike) and is_gguf(Path(source)):
+        header = read_file(Path(source))
+        # The options apply as they would in converting, but the values are read with none of that code.
+        model = read_source(source, replace(reading, mtp=has_mtp)).model
+        stems = {name.rpartition(".")[0] for name in model.slots}
+        kept = {name: weight for name, weight in file_weights(header).items() if name.rpartition(".")[0] in stems}
+        return Reference(header.label, _laid_out_like(replace(model, slots=kept), file))
+    has_mtp &= any(".nextn." in name for name in file.tensors)
+    opened = read_source(source, replace(reading, mtp=has_mtp), reread)
+    download(opened.downloads(), Watch(cancel=watch.cancel))
+    tokenizer = load_tokenizer(open_folder(reading.tokenizer, reading.stream) if reading.tokenizer else opened.folder)
+    return Reference(opened.folder.label, _laid_out_like(opened.model, file), tokenizer)
+
+
+def _laid_out_like(model: Model, file: Header) -> Model:
+    def is_in_file(layout: Fallback) -> bool:
+        """Pairing joins and splits tensors by itself."""
+        is_without = (layout.removed - layout.metadata.keys()).isdisjoint([*file.tensors, *file.metadata])
+        return not layout.slots and is_without and layout.metadata.keys() <= file.metadata.keys()
+
+    return model.falling_back(filter(is_in_file, model.fallbacks()))

@@ -1,0 +1,107 @@
+"""Reads a weight's values with none of the writer's code."""
+
+from bisect import bisect_right
+from collections.abc import Callable
+from itertools import accumulate
+from typing import NamedTuple
+
+import numpy as np
+
+from gguf_tools.checks.verification.grids import Grid
+from gguf_tools.checks.verification.lattices import Lattice
+from gguf_tools.storage import Array, Reader
+from gguf_tools.weights import Matrix, Piece, StoredPlane, Weight
+from gguf_tools.weights.floats import Plain
+
+BAND_VALUES = 1 << 19
+
+Tile = Callable[[Reader, range, range], Array]  # some rows and columns, in F32
+
+
+class Decoded(NamedTuple):
+    """A plane that is decoded here. To the families and to `Weight`'s operations, it is plain F32."""
+
+    tile: Tile
+    shape: tuple[int, int]
+    scheme: str  # the ggml type with the same codes, or else INT4, INT8 or FP8
+    sideways: bool = False
+    lattice: Callable[[Reader, range], Lattice] | None = None  # of some rows
+
+    def read(self, reader: Reader, start: int, stop: int) -> Array:
+        return np.ascontiguousarray(self.tile(reader, range(start, stop), range(self.shape[1])))
+
+    def weight(self, name: str, global_scale: float | None = None) -> Weight:
+        return Weight(self.shape, (Piece.whole(Matrix(name, self.shape, Plain("F32"), (self,), global_scale)),))
+
+
+def decoded(matrix: Matrix) -> Decoded | None:
+    """None if it is computed from others, or in a scheme that only the writer reads."""
+    plane = matrix.planes[0]
+    if isinstance(plane, StoredPlane) and isinstance(matrix.encoding, Plain) and not plane.sideways:
+        return None if matrix.column_scales else Decoded(Grid(plane.tensor).tile, matrix.shape, plane.tensor.dtype)
+    return plane if isinstance(plane, Decoded) else None
+
+
+class Values:
+    """A weight as one run of numbers, with every scale applied."""
+
+    def __init__(self, weight: Weight, reader: Reader) -> None:
+        self.pieces, self.reader = weight.pieces, reader
+        self.starts = [0, *accumulate(piece.height * piece.width for piece in weight.pieces)]
+
+    def piece_at(self, position: int) -> Piece:
+        return self.pieces[bisect_right(self.starts, position) - 1]
+
+    def read(self, start: int, stop: int) -> Array:
+        parts = []
+        while start < stop:
+            index = bisect_right(self.starts, start) - 1
+            piece, first = self.pieces[index], start - self.starts[index]
+            count = min(stop, self.starts[index + 1]) - start
+            rows = self._rows(piece, first // piece.width, -(-(first + count) // piece.width))
+            parts.append(rows.ravel()[first % piece.width :][:count])
+            start += count
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    def lattice(self, start: int, stop: int) -> Lattice | None:
+        """Of whole rows of a file's tensor, unless they are of several that were joined."""
+        index = bisect_right(self.starts, start) - 1
+        piece, first = self.pieces[index], self.starts[index]
+        plane = decoded(piece.matrix)
+        if not plane or not plane.lattice or stop > self.starts[index + 1] or not isinstance(piece.rows, range):
+            return None
+        rows = piece.rows[(start - first) // piece.width : (stop - first) // piece.width]
+        return Lattice(*(part * np.float32(piece.scale) for part in plane.lattice(self.reader, rows)))
+
+    def _rows(self, piece: Piece, start: int, stop: int) -> Array:
+        plane = decoded(piece.matrix)
+        if plane is None:
+            with self.reader.frame():
+                return np.concatenate(
+                    [rows.copy() for rows in piece.read_values(self.reader, start, stop, piece.scale)]
+                )
+
+        def tile(down: range, across: range) -> Array:
+            return (
+                plane.tile(self.reader, across, down).T if piece.transposed else plane.tile(self.reader, down, across)
+            )
+
+        down, across = (piece.columns, piece.rows) if piece.transposed else (piece.rows, piece.columns)
+        down = down[start:stop]
+        if isinstance(down, range) and isinstance(across, range):
+            values = tile(down, across)
+        else:
+            values = _gather(tile, np.asarray(down), np.asarray(across))
+        return values if piece.scale == 1 else values * np.float32(piece.scale)
+
+
+def _gather(tile: Callable[[range, range], Array], rows: Array, columns: Array) -> Array:
+    """Scattered rows are read one neighbourhood at a time."""
+    values = np.empty((len(rows), len(columns)), np.float32)
+    across = range(columns.min(), columns.max() + 1)
+    neighbourhoods = rows // max(1, BAND_VALUES // len(across))
+    for neighbourhood in np.unique(neighbourhoods):
+        near = neighbourhoods == neighbourhood
+        down = range(rows[near].min(), rows[near].max() + 1)
+        values[near] = tile(down, across).take(rows[near] - down.start, 0).take(columns - across.start, 1)
+    return values

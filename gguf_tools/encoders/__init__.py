@@ -1,0 +1,1 @@
+"""From F32 values to the bytes of each output type."""

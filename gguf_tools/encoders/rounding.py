@@ -1,0 +1,45 @@
+"""Encoders for the types whose values are simply rounded. An encoder fills `out`, a flat array of bytes."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from gguf_tools import ggml, kernels
+from gguf_tools.output_types import OUTPUT_TYPES
+from gguf_tools.storage import Array
+from gguf_tools.weights import Loss
+from gguf_tools.weights.floats import INFINITY_BITS, reaches, within_range
+
+# Returns the bits of the largest fp16 that it wrote, if it writes any.
+Encoder = Callable[[Array, Array], int]
+
+
+def _f32(values: Array, out: Array) -> int:
+    out.view(np.float32)[:] = values
+    return within_range(INFINITY_BITS["F32"] * reaches(values, INFINITY_BITS["F32"]), "F32")
+
+
+def _f16(values: Array, out: Array) -> int:
+    return within_range(kernels.floats.to_f16(values, out.view(np.uint16)))
+
+
+def _bf16(values: Array, out: Array) -> int:
+    return within_range(kernels.floats.to_bf16(values, out.view(np.uint16)), "BF16")
+
+
+def _q8_0(values: Array, out: Array) -> int:
+    return within_range(kernels.q8_0.encode(*_q8_0_blocks(values, out)))
+
+
+def _q8_0_blocks(values: Array, out: Array) -> tuple[Array, Array]:
+    return values.reshape(-1, ggml.Q8_0.block_values), out.reshape(-1, ggml.Q8_0.block_bytes)
+
+
+_BY_NAME = {"f32": _f32, "f16": _f16, "bf16": _bf16, "q8_0": _q8_0}
+ENCODERS: dict[ggml.TensorType, Encoder] = {
+    ggml.TYPES[name]: _BY_NAME[row.encoder] for name, row in OUTPUT_TYPES.items() if not row.is_searched
+}
+ERRORS: dict[ggml.TensorType, Callable[[Array, Array], Loss]] = {
+    ggml.F16: lambda values, out: Loss.between(values, out.view(np.float16)),
+    ggml.Q8_0: lambda values, out: Loss(*kernels.q8_0.squared_error(*_q8_0_blocks(values, out))),
+}

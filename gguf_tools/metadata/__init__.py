@@ -1,0 +1,1 @@
+"""The keys that say what a model is and where it came from. None changes a logit."""

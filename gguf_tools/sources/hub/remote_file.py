@@ -1,0 +1,150 @@
+"""A file of a model on the hub. Whoever put it into the cache, it is checked before a conversion relies on it."""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+import huggingface_hub as hub
+
+from gguf_tools.errors import SourceError
+from gguf_tools.sources.hub.checksums import NotedStream, Reads, as_checksum, has_checksum, has_reads
+from gguf_tools.sources.hub.download import Download
+from gguf_tools.sources.hub.ranges import Address, RangeStream
+from gguf_tools.sources.hub.retries import hub_failure, warn, with_retries
+from gguf_tools.storage import Blob, LocalFile, MemoryBlob, Stream
+
+WEIGHTS = (".safetensors", ".bin")
+STREAMED = (
+    "--stream cannot check the weights against the hub's SHA-256, which is of whole files. "
+    "It checks the commit, each range's place and length, and the small files' checksums."
+)
+
+
+@dataclass(frozen=True)
+class Commit:
+    repo: str
+    id: str
+    may_download: bool
+    notes: list[str] = field(default_factory=list)  # they grow as its files are opened
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
+
+class HubFile:
+    """A small file is fetched and checked when it is opened; weights when `download` is called."""
+
+    def __init__(self, commit: Commit, name: str, size: int | None, checksum: str | None, cached: Path | None) -> None:
+        self.commit, self.name = commit, name
+        self.label = f"{commit.repo}/{name}"
+        self.address = Address(hub.hf_hub_url(commit.repo, name, revision=commit.id))
+        self.keep = commit.may_download or cached is not None
+        self.cached = LocalFile(cached) if cached else None
+        self.local: LocalFile | None = None  # once it is checked
+        self._listed_size, self._listed_checksum = size, as_checksum(checksum) or cached_checksum(cached)
+        self._download = Download(commit.repo, commit.id, name)
+        self._early_reads: Reads = set()
+
+    @cached_property
+    def size(self) -> int:
+        size = self._listed_size
+        if size is None:  # mirrors list no sizes
+            size = with_retries(self.label, self.address.size)
+        if size is None:
+            raise SourceError(f"{self.label}: has no size on this hub. Download the model, and give its folder.")
+        return size
+
+    @cached_property
+    def checksum(self) -> str | None:
+        return self._listed_checksum or as_checksum(with_retries(self.label, self.address.resolve).etag)
+
+    @property
+    def is_remote(self) -> bool:
+        return not (self.local or (self.cached and self.cached.size == self.size))
+
+    def open(self) -> Stream:
+        if self.local:
+            return self.local.open()
+        if (self.keep or not self.name.endswith(WEIGHTS)) and not self.checksum:
+            self.commit.note(f"The hub gives no checksum for some files of {self.commit.repo}: they are not checked.")
+        if not self.name.endswith(WEIGHTS):
+            return (self.download() if self.keep else self._read_whole()).open()
+        if not self.keep:
+            self.commit.note(STREAMED)
+            return RangeStream(self)
+        return NotedStream(
+            self.cached.open() if self.cached and not self.is_remote else RangeStream(self), self._early_reads
+        )
+
+    def check_unchanged(self) -> None:
+        if self.local:  # a commit cannot change
+            self.local.check_unchanged()
+
+    def download(self, advance: Callable[[int], None] = lambda _: None) -> LocalFile:
+        """`advance` hears how many bytes have come or been checked, on any thread."""
+        local = self.cached or LocalFile(self._download.run(advance))
+        if not self._is_sound(local, advance):
+            if not self.commit.may_download:
+                raise SourceError(
+                    f"{local.label}: has not the hub's checksum. Convert online and without --stream, which replaces "
+                    "it; or, if it was changed on purpose, give its folder."
+                )
+            warn(f"{self.label}: has not the hub's checksum. Downloading it again.")
+            self._evict(local.path)
+            local = LocalFile(self._download.run(advance))
+            if not self._is_sound(local, advance):
+                self._evict(local.path)
+                raise self._arrived_damaged()
+        if not has_reads(local, self._early_reads):
+            raise SourceError(f"{self.label}: was damaged when the plan was made, and is sound now. Convert again.")
+        self.local = local
+        return local
+
+    def make_local(self) -> None:
+        if self.keep and not self.local:
+            self.download()
+
+    def stop(self) -> None:
+        self._download.stop()
+
+    def _read_whole(self) -> Blob:
+        content = bytearray(self.size)
+        RangeStream(self).readinto(memoryview(content))
+        if not self._is_sound(blob := MemoryBlob(self.label, bytes(content)), lambda _: None):
+            raise self._arrived_damaged()
+        return blob
+
+    def _is_sound(self, blob: Blob, advance: Callable[[int], None]) -> bool:
+        def step(count: int) -> None:
+            advance(count)
+            self._download.check()
+
+        return blob.size == self.size and (not self.checksum or has_checksum(blob, self.checksum, step))
+
+    def _evict(self, link: Path) -> None:
+        """With the blob, or a download would link to it again. What lies outside the cache is the user's own."""
+        self.cached, blob = None, link.resolve()
+        try:
+            if blob.is_relative_to(Path(hub.constants.HF_HUB_CACHE).resolve()):
+                blob.unlink(missing_ok=True)
+            link.unlink(missing_ok=True)
+        except OSError as error:
+            raise hub_failure(self.label, error, "is damaged, and a new copy ") from error
+
+    def _arrived_damaged(self) -> SourceError:
+        return SourceError(
+            f"{self.label}: arrived without the checksum that the hub states, and was not kept. "
+            "Try again; if it recurs, check the proxy or the mirror in HF_ENDPOINT, and the disk."
+        )
+
+
+def cached_checksum(link: Path | None) -> str | None:
+    """The cache names a blob by its ETag. Where links cannot be made, it does not keep that name."""
+    with suppress(OSError):
+        if link and (blob := Path(os.readlink(link))).parent.name == "blobs":
+            return as_checksum(blob.name)
+    return None

@@ -1,0 +1,81 @@
+"""What is known of a llama.cpp build."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cache
+
+from gguf_tools import ggml
+from gguf_tools.architectures import measurements_of
+from gguf_tools.targets.releases import RELEASES, Release
+
+CACHE_SCALES = "kv-cache-scales"
+WEIGHT_ONLY_MARKER = "weight-only-marker"
+NEWER_TYPES = frozenset({ggml.NVFP4.name, ggml.F8_E4M3.name})  # every build loads the others
+
+
+class Effect(StrEnum):
+    """What a build does with a side tensor."""
+
+    ONCE = "once"
+    AFTER_BIAS = "after-bias"  # once, but to the bias too
+    ONLY_NVFP4 = "only-nvfp4"  # once beside an NVFP4 weight, and refused beside any other
+    IGNORED = "ignored"
+    TWICE = "twice"
+    REFUSED = "refused"
+    UNKNOWN = "unknown"
+
+
+@dataclass(frozen=True)
+class Build:
+    name: str
+    features: frozenset[str]  # the newer types that it loads, and its other abilities
+    effects: Mapping[str, Mapping[str, Effect]]  # by architecture and slot
+    refused_types: frozenset[str] = frozenset()  # only a fork refuses any but the newer ones
+    wide_sums: frozenset[str] = frozenset()  # the types whose products it never sums in fp16, on any back end
+    scales_adapters: bool = True  # it may multiply a run-time LoRA by the side tensor too
+    device: str | None = None  # on which `probe` has just measured it
+
+    def loads(self, kind: ggml.TensorType) -> bool:
+        return kind.name in self.features if kind.name in NEWER_TYPES else kind.name not in self.refused_types
+
+    def runs(self, architecture: str) -> bool:
+        return any(effect is not Effect.UNKNOWN for effect in self.effects.get(architecture, {}).values())
+
+    def effect(self, architecture: str, slot: str, kind: ggml.TensorType, has_bias: bool) -> Effect:
+        """On one particular weight."""
+        effect = self.effects.get(architecture, {}).get(slot, Effect.UNKNOWN)
+        if effect is Effect.ONLY_NVFP4:
+            return Effect.ONCE if kind == ggml.NVFP4 else Effect.REFUSED
+        return Effect.ONCE if effect is Effect.AFTER_BIAS and not has_bias else effect
+
+
+@cache
+def known_builds(*architectures: str) -> tuple[Build, ...]:
+    """Oldest first, with what was measured of these architectures. A slot that is not listed is never given a scale."""
+    measured = {architecture: facts for architecture in architectures if (facts := measurements_of(architecture))}
+
+    def build(release: Release) -> Build:
+        features, effects = set(release.features), {}
+        for architecture, facts in measured.items():
+            features.update(layout for layout, builds in facts.get("layouts", {}).items() if release.name in builds)
+            if release.name in facts["builds"]:
+                column, rows = facts["builds"].index(release.name), facts["scales"].items()
+                effects[architecture] = {
+                    slot: Effect(row.split()[column]) for slots, row in rows for slot in slots.split()
+                }
+        return Build(
+            release.name,
+            frozenset(features),
+            effects,
+            frozenset(),
+            frozenset(release.wide_sums),
+            release.scales_adapters,
+        )
+
+    return tuple(map(build, RELEASES.values()))
+
+
+def apple_notes(types: Iterable[str]) -> list[str]:
+    newer = sorted(NEWER_TYPES.intersection(types))
+    return [f"Apple GPUs cannot run {' or '.join(newer)}: for a Mac, use --target portable."] if newer else []

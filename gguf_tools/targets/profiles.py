@@ -1,0 +1,50 @@
+"""A build as a JSON file, which `probe` writes and `--target` reads."""
+
+import hashlib
+import json
+from pathlib import Path
+
+from gguf_tools.errors import OptionError, SourceError
+from gguf_tools.storage import Folder, Settings
+from gguf_tools.targets.builds import NEWER_TYPES, Build, Effect
+
+FORMAT = 1
+KIND = "gguf-tools profile"
+PROFILE_START = rb'.*"kind": *"gguf-tools profile"'
+
+
+def profile_text(build: Build) -> str:
+    content = {
+        "format": FORMAT,
+        "kind": KIND,
+        "features": sorted(build.features),
+        "refused_types": sorted(build.refused_types | (NEWER_TYPES - build.features)),
+        "scales": build.effects,
+        **({"device": build.device} if build.device else {}),  # for the reader: no part of the digest
+    }
+    return json.dumps(content, indent=1, sort_keys=True)
+
+
+def read_profile(path: Path) -> Build:
+    """Its name goes into files and reports, so it is a digest of the content, and no path."""
+    try:
+        profile = Folder.of_file(path).read_settings(str(path))
+        if profile.values.get("kind") != KIND:
+            raise SourceError(f"{path}: is no profile.")
+        if profile.integer("format") != FORMAT:
+            raise SourceError(f"{path}: is a profile from a newer gguf-tools.")
+        features, refused = (frozenset(profile.list_of(key, str)) for key in ("features", "refused_types"))
+        scales = profile.section("scales")
+        effects = {architecture: _effects(scales.section(architecture)) for architecture in scales}
+    except SourceError as error:
+        cause = str(error).partition(". ")[0].removesuffix(".")
+        raise OptionError(f"--target: {cause}. Write one with `gguf-convert probe RUNTIME --output FILE`.") from None
+    digest = hashlib.sha256(profile_text(Build("", features, effects, refused)).encode()).hexdigest()
+    return Build(f"profile-{digest[:8]}", features, effects, refused)
+
+
+def _effects(slots: Settings) -> dict[str, Effect]:
+    for slot in slots:
+        if slots.text(slot) not in list(Effect):
+            raise slots.invalid(slot, f"one of {', '.join(Effect)}")
+    return {slot: Effect(slots.text(slot)) for slot in slots}
