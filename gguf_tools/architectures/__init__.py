@@ -2,14 +2,3 @@
 
 from gguf_tools.architectures.family import Family, map_model, outline_model, source_shapes
 from gguf_tools.architectures.registry import all_families, find_family, measurements_of, traits_of
-
-__all__ = [
-    "Family",
-    "all_families",
-    "find_family",
-    "map_model",
-    "measurements_of",
-    "outline_model",
-    "source_shapes",
-    "traits_of",
-]

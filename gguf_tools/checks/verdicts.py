@@ -11,7 +11,7 @@ from gguf_tools.gguf_file import Entry, Header, PlacedTensor
 from gguf_tools.gguf_file.side_tensors import WITHOUT_INPUT_SCALE, is_stray_scale, read_side, weight_beside
 from gguf_tools.model import Fallback, Model, slot_of
 from gguf_tools.options import PathLike
-from gguf_tools.planning.scales import is_trivial
+from gguf_tools.planning.tensor import is_trivial
 from gguf_tools.storage import Reader
 from gguf_tools.targets.builds import CACHE_SCALES, Build, Effect, known_builds
 from gguf_tools.targets.releases import is_built_in

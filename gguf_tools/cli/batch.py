@@ -10,8 +10,7 @@ from typer import Argument, BadParameter, Exit, Option
 from gguf_tools.api import convert_many
 from gguf_tools.batch import BatchReport, Job, JobResult
 from gguf_tools.cli import flags
-from gguf_tools.cli.progress import progress_display
-from gguf_tools.cli.text import counted, note, show, table
+from gguf_tools.cli.text import counted, note, progress_display, show, table
 from gguf_tools.errors import in_bytes
 from gguf_tools.options import Options, parse_options
 

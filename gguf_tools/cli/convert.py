@@ -8,9 +8,8 @@ from typing import Annotated
 from typer import Argument
 
 from gguf_tools.cli import flags
-from gguf_tools.cli.progress import progress_display
 from gguf_tools.cli.summary import Notices, summary_lines, tensor_lines
-from gguf_tools.cli.text import show
+from gguf_tools.cli.text import progress_display, show
 from gguf_tools.errors import OptionError
 from gguf_tools.options import Options, Running, parse_options
 from gguf_tools.progress import Watch

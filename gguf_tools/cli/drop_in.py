@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gguf_tools.cli.process import as_a_command
-from gguf_tools.cli.progress import progress_display
 from gguf_tools.cli.summary import Notices, summary_lines
-from gguf_tools.cli.text import note, show
+from gguf_tools.cli.text import note, progress_display, show
 from gguf_tools.errors import OptionError, SourceError
 from gguf_tools.options import Options, Running, parse_options
 from gguf_tools.output_types import OUTTYPES
@@ -108,7 +107,7 @@ def _print_supported_models() -> None:
 
 def _convert(arguments: argparse.Namespace, notices: Notices) -> Report:
     from gguf_tools import pipeline
-    from gguf_tools.sources.opening import without_url
+    from gguf_tools.sources.checkpoint import without_url
 
     remote = arguments.remote
     model = without_url(arguments.model) if remote else arguments.model

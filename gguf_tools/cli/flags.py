@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 from inspect import Signature, signature
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 from typer import BadParameter, Option
 
@@ -81,28 +81,11 @@ def read_options(
     drop: Drop = None,
     assignments: Set = None,
 ) -> Options:
-    return Options(
-        outtype=outtype,
-        dequantize=dequantize,
-        fp8_as_q8=fp8_as_q8,
-        imatrix=imatrix,
-        tensor_types=parse_tensor_types(tensor_type),
-        target=target,
-        mtp=not no_mtp,
-        stream=stream,
-        split_max_size=split_max_size,
-        split_max_tensors=split_max_tensors,
-        tensor_first_split=not no_tensor_first_split,
-        vocab_only=vocab_only,
-        metadata=metadata,
-        model_name=model_name,
-        chat_template=chat_template,
-        architecture=architecture,
-        tokenizer=tokenizer,
-        pre_tokenizer=pre_tokenizer,
-        drop=drop or (),
-        set=parse_assignments(assignments),
-    )
+    """A flag is the option of its name, but for these few."""
+    given = dict(locals())
+    given |= {"mtp": not no_mtp, "tensor_first_split": not no_tensor_first_split, "drop": drop or ()}
+    given |= {"tensor_types": parse_tensor_types(tensor_type), "set": parse_assignments(assignments)}
+    return cast(Options, {key: given[key] for key in Options.__annotations__})
 
 
 def with_options(command: Callable[..., None]) -> Callable[..., None]:

@@ -52,7 +52,7 @@ def probe(
 
 
 def _lines(build: "Build") -> Iterator[str]:
-    from gguf_tools.checks.probing.abilities import TYPES
+    from gguf_tools.checks.probing.probe import TYPES
 
     rows = [("architecture", "scale", "slots")]
     for architecture, effects in sorted(build.effects.items()):

@@ -7,8 +7,7 @@ from typer import Argument, Exit, Option
 
 from gguf_tools.cli import flags
 from gguf_tools.cli.probe import RUNTIME_HELP, Device, Timeout
-from gguf_tools.cli.progress import progress_display
-from gguf_tools.cli.text import counted, show
+from gguf_tools.cli.text import counted, progress_display, show
 from gguf_tools.errors import some_of
 from gguf_tools.findings import Fault, Verification
 from gguf_tools.options import Options, Running, parse_options

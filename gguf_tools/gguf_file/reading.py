@@ -1,9 +1,11 @@
 """Reads and validates a GGUF header. Values stay packed until they are asked for, so a vocabulary costs little."""
 
+import re
 import struct
 from collections.abc import Mapping
 from dataclasses import dataclass
 from math import prod
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +14,7 @@ from gguf import GGUFValueType as ValueType
 from gguf_tools import ggml, limits
 from gguf_tools.errors import SourceError, UnsupportedError
 from gguf_tools.gguf_file.header import ALIGNMENT, MAGIC, NUMBER_TYPES, Packed, Value, pack, padded
-from gguf_tools.storage import Blob, Reader, StoredTensor
+from gguf_tools.storage import Blob, LocalFile, Reader, StoredTensor
 from gguf_tools.storage.text import FETCH_AGAIN, check_is_content
 
 DTYPES = {int(kind): dtype for dtype, kind in NUMBER_TYPES.items()}
@@ -21,6 +23,7 @@ READ_AHEAD = 1 << 20
 MOST_AXES = 4
 
 _U32, _U64 = struct.Struct("<I"), struct.Struct("<Q")
+PART = re.compile(r"(.*)-\d{5}-of-\d{5}\.gguf")
 
 
 class PlacedTensor(NamedTuple):
@@ -192,3 +195,36 @@ class _Cursor:
 def stated(metadata: Mapping[str, Value], key: str, default: Any = None) -> Any:
     """A value as a file would give it, whether it was read from one or is yet to be written."""
     return unpack(pack(metadata[key])) if key in metadata else default
+
+
+def is_gguf(path: Path) -> bool:
+    """By its name or its first bytes."""
+    try:
+        if not path.is_file():
+            return False
+        with path.open("rb") as file:
+            return path.suffix == ".gguf" or file.read(len(MAGIC)) == MAGIC
+    except (OSError, ValueError):
+        return False
+
+
+def read_file(path: Path) -> Header:
+    """The whole model, given any of its parts, as if it had never been split."""
+    header = read_header(LocalFile(path))
+    count = header.get("split.count", 1)
+    if type(count) is not int or not 0 <= count <= limits.SHARDS:
+        raise SourceError(f"{path}: has a split.count that cannot be. Download it again.")
+    parts = [header]
+    if count > 1:
+        named = PART.fullmatch(path.name)
+        if named is None:
+            raise SourceError(f"{path}: is one of {count} parts. Name them as NAME-00001-of-{count:05}.gguf and so on.")
+        paths = (path.with_name(f"{named[1]}-{number:05}-of-{count:05}.gguf") for number in range(1, count + 1))
+        parts = [header if part == path else read_header(LocalFile(part)) for part in paths]
+
+    tensors = {name: tensor for part in parts for name, tensor in part.tensors.items()}
+    stated = parts[0].get("split.tensors.count", len(tensors))
+    if type(stated) is not int or not len(tensors) == stated == sum(len(part.tensors) for part in parts):
+        raise SourceError(f"{path}: its parts do not hold the tensors of one model. Download them all again.")
+    metadata = {key: value for key, value in parts[0].metadata.items() if not key.startswith("split.")}
+    return Header(str(path), metadata, tensors)

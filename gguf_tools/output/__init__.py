@@ -2,19 +2,7 @@
 
 from gguf_tools.output.cores import usable_cores
 from gguf_tools.output.destination import check_destination
-from gguf_tools.output.layout import Layout
+from gguf_tools.output.layout import Layout, lay_out, split_paths
 from gguf_tools.output.ordered import write_stream
 from gguf_tools.output.partial import clear_abandoned
-from gguf_tools.output.splits import lay_out, split_paths
 from gguf_tools.output.write import write_files
-
-__all__ = [
-    "Layout",
-    "check_destination",
-    "clear_abandoned",
-    "lay_out",
-    "split_paths",
-    "usable_cores",
-    "write_files",
-    "write_stream",
-]

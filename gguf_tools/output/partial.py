@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Self
 
 from gguf_tools.output.destination import check_room
-from gguf_tools.output.workers import Write
+from gguf_tools.output.write import Write
 
 if sys.platform != "win32":
     import fcntl

@@ -1,6 +1,9 @@
-"""Makes one chunk's bytes."""
+"""Makes one chunk's bytes, and weighs what rounding lost. In most types' fp16 scales, very small values vanish."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
+from functools import reduce
+from itertools import groupby
 
 import numpy as np
 
@@ -17,6 +20,8 @@ from gguf_tools.weights.new_scales import NewScale, ShiftedScales
 from gguf_tools.weights.piece import CACHED_VALUES
 
 LEAST_IMPORTANCE = 1e-6  # of the greatest: a column that the text never used may still be used by another
+FAINT_VALUE = 2.0**-10  # as a root mean square; larger ones lose nothing for being small
+LEAST_BAR = 3e-4
 
 
 def render(chunk: Chunk, reader: Reader) -> tuple[Array, Loss | None]:
@@ -106,3 +111,31 @@ def _importance(stored: StoredTensor, reader: Reader) -> Array | None:
             f"{stored.blob.label}: has NaN, infinite or negative values in {stored.name}. Run llama-imatrix again."
         )
     return np.maximum(sums / sums.max(), LEAST_IMPORTANCE) if sums.any() else None
+
+
+def reported_errors(losses: Iterable[tuple[PlannedTensor, Loss]]) -> dict[str, float]:
+    """The NMSE of each quantized weight that was rounded again, from each chunk's loss. Refuses one that vanished."""
+    errors = {}
+    for name, chunks in groupby(losses, lambda chunk: chunk[0].name):
+        tensors, parts = zip(*chunks, strict=True)
+        tensor, (error, energy) = tensors[0], reduce(Loss.plus, parts)
+        nmse = error / energy if energy else 0.0
+        if energy < FAINT_VALUE**2 * tensor.weight.size and nmse > _bar(tensor):
+            raise _vanished(tensor, nmse)
+        is_rounded_again = tensor.method is not Method.KEPT and tensor.type.block_values > 1
+        if is_rounded_again and any(encoding.is_compact for encoding in tensor.weight.encodings):
+            errors[name] = nmse
+    return errors
+
+
+def _bar(tensor: PlannedTensor) -> float:
+    """Several times what the type costs anyway. Each bit quarters that, and codes that are kept cost nothing."""
+    bits = 8 * tensor.type.block_bytes / tensor.type.block_values
+    return LEAST_BAR if tensor.method in (Method.KEPT, Method.CARRIED) else max(LEAST_BAR, 8 * 4.0**-bits)
+
+
+def _vanished(tensor: PlannedTensor, nmse: float) -> UnsupportedError:
+    return UnsupportedError(
+        f"{tensor.weight.name}: has values too small for {tensor.type}, which loses them (NMSE {nmse:.2g}). "
+        f"If its scales are sound, pass --tensor-type '{re.escape(tensor.name)}=bf16'."
+    )

@@ -14,7 +14,7 @@ from gguf_tools.architectures import Family, find_family, map_model, outline_mod
 from gguf_tools.architectures.parts.mtp import NOT_WANTED, without_mtp
 from gguf_tools.errors import OptionError, Problems, SourceError, UnsupportedError
 from gguf_tools.gguf_file import is_gguf, read_file
-from gguf_tools.gguf_file.splits import PART
+from gguf_tools.gguf_file.reading import PART
 from gguf_tools.metadata.card import Card, read_card
 from gguf_tools.metadata.overrides import apply_overrides
 from gguf_tools.metadata.provenance import provenance
@@ -85,7 +85,7 @@ def _read_checkpoint(
     else:
         with _with_tokenizer_problems(folder, config, family, reading) if with_tokenizer else nullcontext():
             in_memory = memory_tensors(source) if isinstance(source, InMemory) else None
-            checkpoint = open_checkpoint(folder, config, in_memory)
+            checkpoint = open_checkpoint(folder, in_memory)
             tensors = checkpoint.tensors
             declared = read_quantization_config(folder, config, tensors)
             check_marks(tensors, checkpoint.header_notes)

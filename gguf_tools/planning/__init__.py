@@ -3,5 +3,3 @@
 from gguf_tools.planning.plan import Plan, make_plan
 from gguf_tools.planning.tensor import Fate, Method, PlannedTensor
 from gguf_tools.planning.types import TypePolicy
-
-__all__ = ["Fate", "Method", "Plan", "PlannedTensor", "TypePolicy", "make_plan"]

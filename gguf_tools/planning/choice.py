@@ -7,8 +7,7 @@ from gguf_tools import ggml
 from gguf_tools.model import Model, slot_of
 from gguf_tools.output_types import MIXES
 from gguf_tools.planning.mixes import mix_types
-from gguf_tools.planning.scales import global_scales, is_trivial
-from gguf_tools.planning.tensor import Fate, Method, PlannedTensor
+from gguf_tools.planning.tensor import Fate, Method, PlannedTensor, global_scales, is_trivial
 from gguf_tools.planning.types import TypePolicy, fitting, float_type, like_nvfp4, must_be_f32
 from gguf_tools.targets.target import Target
 from gguf_tools.weights import Encoding, Weight

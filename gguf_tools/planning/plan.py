@@ -6,13 +6,11 @@ from dataclasses import dataclass, replace
 from gguf_tools.gguf_file import Metadata
 from gguf_tools.model import Model
 from gguf_tools.planning.choice import Chooser
-from gguf_tools.planning.file_type import FILE_TYPES, file_type
-from gguf_tools.planning.history import history_keys
 from gguf_tools.planning.side_tensors import side_tensors
 from gguf_tools.planning.tensor import Fate, Method, PlannedTensor
+from gguf_tools.planning.type_keys import FILE_TYPES, file_type, history_keys, with_weight_only_marker
 from gguf_tools.planning.types import TypePolicy
 from gguf_tools.planning.unmet_options import check_overrides, imatrix_keys, unmet_requests, with_importance
-from gguf_tools.planning.weight_only import with_weight_only_marker
 from gguf_tools.targets.builds import CACHE_SCALES, Build, apple_notes, known_builds
 from gguf_tools.targets.releases import DEFAULT_TARGET, NEWEST, PORTABLE_TARGET
 from gguf_tools.targets.target import Target, resolve_target

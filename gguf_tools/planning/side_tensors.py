@@ -8,8 +8,7 @@ from gguf_tools import ggml
 from gguf_tools.gguf_file.side_tensors import WITHOUT_INPUT_SCALE
 from gguf_tools.model import slot_of
 from gguf_tools.planning.choice import Chooser
-from gguf_tools.planning.scales import global_scales, input_scales, is_trivial
-from gguf_tools.planning.tensor import Fate, Method, PlannedTensor
+from gguf_tools.planning.tensor import Fate, Method, PlannedTensor, global_scales, input_scales, is_trivial
 from gguf_tools.storage import Array, Reader
 from gguf_tools.targets.builds import CACHE_SCALES, NEWER_TYPES
 from gguf_tools.weights import Weight, computed, constant

@@ -1,13 +1,16 @@
-"""One tensor of the output."""
+"""One tensor of the output, and its scales as a side tensor would hold them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
 
 from gguf_tools.ggml import TensorType
 from gguf_tools.gguf_file import Entry
 from gguf_tools.storage import StoredTensor
-from gguf_tools.weights import Weight
+from gguf_tools.weights import Piece, Weight
 from gguf_tools.weights.new_scales import NewScales
+
+TRIVIAL = 1e-6
 
 
 class Method(StrEnum):
@@ -58,3 +61,25 @@ class PlannedTensor:
     def scheme(self) -> str:
         """How the source stores it."""
         return " + ".join(sorted({encoding.name for encoding in self.weight.encodings}))
+
+
+def per_matrix(weight: Weight, scale_of: Callable[[Piece], float]) -> list[float] | None:
+    """None if the parts of a matrix differ in it."""
+    count = weight.matrices
+    if len(weight.pieces) == count and len({piece.height for piece in weight.pieces}) == 1:
+        return [scale_of(piece) for piece in weight.pieces]
+    matrices = weight.unstack() if len(weight.shape) == 3 else [weight]
+    scales = [{scale_of(piece) for piece in matrix.pieces} for matrix in matrices]
+    return [values.pop() for values in scales] if all(len(values) == 1 for values in scales) else None
+
+
+def global_scales(weight: Weight) -> list[float] | None:
+    return per_matrix(weight, lambda piece: piece.scale)
+
+
+def input_scales(weight: Weight) -> list[float] | None:
+    return per_matrix(weight, lambda piece: piece.matrix.input_scale or 1.0)
+
+
+def is_trivial(scale: float) -> bool:
+    return abs(scale - 1) < TRIVIAL

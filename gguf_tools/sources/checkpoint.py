@@ -1,10 +1,15 @@
-"""A checkpoint: its folder, its config and its tensors."""
+"""From what a user calls a source to its folder, its config and its tensors."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from gguf_tools.errors import ConversionError, SourceError, UnsupportedError
+from gguf_tools.options import HUB_ID, InMemory, PathLike, is_hub_id, is_url
+from gguf_tools.sources.local import local_folder
+from gguf_tools.sources.memory import memory_folder
 from gguf_tools.sources.shards import read_tensors
 from gguf_tools.sources.wrappers import unwrapped
 from gguf_tools.storage import Folder, Settings, StoredTensor
@@ -12,19 +17,17 @@ from gguf_tools.storage import Folder, Settings, StoredTensor
 
 @dataclass(frozen=True)
 class Checkpoint:
-    folder: Folder
-    config: Settings
     tensors: dict[str, StoredTensor]
     header_notes: list[Settings]
     warnings: tuple[str, ...] = ()
 
 
-def open_checkpoint(folder: Folder, config: Settings, tensors: dict[str, StoredTensor] | None = None) -> Checkpoint:
+def open_checkpoint(folder: Folder, tensors: dict[str, StoredTensor] | None = None) -> Checkpoint:
     """`tensors` are those of a source that has them outside its folder."""
     tensors, header_notes = read_tensors(folder) if tensors is None else (tensors, [])
     beside = "adapter_config.json" in folder
     warnings = ("The LoRA adapter beside the weights was not applied. Merge it first, if it is not merged.",) * beside
-    return Checkpoint(folder, config, unwrapped(tensors), header_notes, warnings)
+    return Checkpoint(unwrapped(tensors), header_notes, warnings)
 
 
 def read_config(folder: Folder, overrides: Mapping[str, Any]) -> Settings:
@@ -55,3 +58,24 @@ def _no_config(folder: Folder) -> ConversionError:
             "Convert the model's transformers release instead."
         )
     return SourceError(f"{folder.label}: has no config.json. Give the folder that holds it and the safetensors files.")
+
+
+def open_folder(source: PathLike | InMemory, stream: bool = False) -> Folder:
+    if isinstance(source, InMemory):
+        return memory_folder(source)
+    if isinstance(source, str) and (is_url(source) or is_hub_id(source)):  # a Path never is either
+        from gguf_tools.sources.hub.repository import hub_folder
+
+        return hub_folder(without_url(source), keep=not stream)
+    if isinstance(source, str) and HUB_ID.fullmatch(source) and not os.path.lexists(source):
+        raise SourceError(f"{source}: does not exist. Check the path; if it is a model on the hub, give {source}@main.")
+    return local_folder(Path(source))
+
+
+def without_url(source: PathLike) -> str:
+    """A hub page's address becomes its id, so that both give the same file."""
+    if isinstance(source, str) and is_url(source):
+        from gguf_tools.sources.hub.pages import id_of_page
+
+        return id_of_page(source)
+    return os.fspath(source)

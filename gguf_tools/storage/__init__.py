@@ -5,17 +5,3 @@ from gguf_tools.storage.folder import Folder
 from gguf_tools.storage.reader import Array, Reader
 from gguf_tools.storage.settings import Settings
 from gguf_tools.storage.tensor import DTYPES, FLOATS, StoredTensor
-
-__all__ = [
-    "DTYPES",
-    "FLOATS",
-    "Array",
-    "Blob",
-    "Folder",
-    "LocalFile",
-    "MemoryBlob",
-    "Reader",
-    "Settings",
-    "StoredTensor",
-    "Stream",
-]

@@ -1,5 +1,3 @@
 """Turns a folder's tokenizer files into llama.cpp's vocabulary keys."""
 
 from gguf_tools.tokenizer.tokenizer import Tokenizer, TokenizerFiles, read_tokenizer
-
-__all__ = ["Tokenizer", "TokenizerFiles", "read_tokenizer"]

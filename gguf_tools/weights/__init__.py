@@ -5,23 +5,3 @@ from gguf_tools.weights.inventory import Inventory
 from gguf_tools.weights.matrix import Matrix, Plane, StoredPlane
 from gguf_tools.weights.piece import Piece
 from gguf_tools.weights.weight import Selection, Weight, computed, concatenate, constant, plain, stack
-
-__all__ = [
-    "BadValuesError",
-    "Band",
-    "Encoding",
-    "Inventory",
-    "Loss",
-    "Matrix",
-    "OutOfRangeError",
-    "Piece",
-    "Plane",
-    "Selection",
-    "StoredPlane",
-    "Weight",
-    "computed",
-    "concatenate",
-    "constant",
-    "plain",
-    "stack",
-]

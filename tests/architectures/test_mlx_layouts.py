@@ -76,7 +76,7 @@ LAYOUTS = {
 def dequantized(path):
     folder = local_folder(path)
     config = read_config(folder, {})
-    stored = open_checkpoint(folder, config).tensors
+    stored = open_checkpoint(folder).tensors
     weights = recognize(stored, read_quantization_config(folder, config, stored)).weights
     return {name: decoded(weight) for name, weight in weights.items()}
 

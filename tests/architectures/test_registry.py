@@ -19,7 +19,7 @@ def test_no_name_has_two_meanings():
     owners = {}
     for family in families:
         for name in family.name, *family.classes, *family.model_types:
-            assert owners.setdefault(name.lower(), family.describe) is family.describe, name
+            assert owners.setdefault(name.lower(), family.classes) == family.classes, name
 
 
 def test_the_class_goes_before_the_model_type():

@@ -9,7 +9,8 @@ from contextlib import suppress
 import pytest
 
 import gguf_tools
-from gguf_tools.cli import main, progress
+from gguf_tools.cli import main
+from gguf_tools.cli.text import progress_display
 from tests.support.command import COMMAND, assert_refused, run
 from tests.support.corpus import LLAMA, MIXTRAL, QWEN2, QWEN3_FP8, writable_copy
 from tests.support.files import gguf_metadata, gguf_tensors
@@ -70,7 +71,7 @@ def test_the_oldest_build_is_named_and_runs_the_file(source, target, named, buil
 
 
 def test_a_log_gets_a_line_only_now_and_then(capsys):
-    with progress.progress_display("Writing") as report:
+    with progress_display("Writing") as report:
         for done in range(1001):
             report(done, 1000)
     assert capsys.readouterr().err.splitlines() == ["Writing: 0 B of 1.0 kB (0%)", "Writing: 1.0 kB of 1.0 kB (100%)"]

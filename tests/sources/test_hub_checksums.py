@@ -8,7 +8,7 @@ from collections import Counter
 
 import pytest
 
-from gguf_tools.sources.hub.checksums import has_checksum
+from gguf_tools.sources.hub.remote_file import has_checksum
 from gguf_tools.storage import LocalFile
 from tests.support.command import assert_refused, run
 from tests.support.corpus import LLAMA, writable_copy

@@ -8,8 +8,6 @@ from gguf_tools.findings import Inspection
 from gguf_tools.gguf_file import is_gguf
 from gguf_tools.options import Choices, PathLike
 
-__all__ = ["inspect"]
-
 
 def inspect(path: PathLike, choices: Choices) -> Inspection:
     if isinstance(path, str | os.PathLike) and is_gguf(Path(path)):

@@ -10,8 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from gguf_tools.checks.probing.devices import CPU, Device
-from gguf_tools.checks.probing.runtime import CONTEXT, Answer, Node, RefusedError, Runtime, kill
+from gguf_tools.checks.probing.runtime import CONTEXT, CPU, Answer, Device, Node, RefusedError, Runtime, kill
 
 SCRIPT = Path(__file__).with_name("library_child.py")
 

@@ -13,7 +13,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, NamedTuple, Self
 
-from gguf_tools.checks.probing.devices import CPU, Device, named_gpu, weights_reached_a_gpu
 from gguf_tools.errors import SourceError
 from gguf_tools.progress import Watch, on_threads
 from gguf_tools.storage import Array
@@ -21,10 +20,23 @@ from gguf_tools.storage import Array
 CONTEXT = 256
 TIMEOUT_SECONDS = 1800  # a large model loads for minutes, and a GPU's first run compiles shaders
 COMPLAINT = re.compile(r"error|fail|assert", re.IGNORECASE)
+WEIGHTS_PLACED = re.compile(r"(\S+) model buffer size")
+HOST_MEMORY = re.compile(r"CPU|AMX|_Host")
 
 
 class RefusedError(Exception):
     """The runtime did not load or run a file. The argument is what it said."""
+
+
+class Device(NamedTuple):
+    name: str  # llama.cpp's, such as Vulkan0
+    description: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.description})" if self.description else self.name
+
+
+CPU = Device("CPU")
 
 
 class Answer(NamedTuple):
@@ -77,7 +89,7 @@ class Runtime(ABC):
         raise self._without("has no GPU" if name.lower() == "gpu" else f"has no device {name!r}")
 
     def check_used(self, device: Device) -> None:
-        """By the last run."""
+        """By the last run. llama.cpp falls back to the CPU in silence."""
         if device != CPU and not weights_reached_a_gpu(self._log()):
             raise self._without(f"put no weights on {device.name}, so the CPU ran the model")
 
@@ -140,3 +152,12 @@ def kill(child: "subprocess.Popen[bytes]") -> None:
         with suppress(OSError):
             os.killpg(child.pid, signal.SIGKILL)
     child.kill()
+
+
+def named_gpu(name: str, gpus: Sequence[Device]) -> Device | None:
+    return next((gpu for gpu in gpus if name.lower() in ("gpu", gpu.name.lower())), None)
+
+
+def weights_reached_a_gpu(log: str) -> bool:
+    """A buffer need not have its device's name, so any but the host's counts."""
+    return not all(map(HOST_MEMORY.search, WEIGHTS_PLACED.findall(log)))

@@ -5,6 +5,8 @@ same numbers, and a scale that is applied once gives the very bits that a folded
 """
 
 import zlib
+from collections.abc import Collection
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +14,7 @@ from gguf import TokenType
 
 from gguf_tools import ggml
 from gguf_tools.architectures import Family, map_model, source_shapes
-from gguf_tools.gguf_file import Entry, Metadata
+from gguf_tools.gguf_file import Entry, Metadata, pack_header, padded
 from gguf_tools.model import Model, slot_of
 from gguf_tools.options import Reading
 from gguf_tools.planning.types import must_be_f32
@@ -28,6 +30,8 @@ E2M1_AS_E4M3 = np.array(
 )
 E4M3_ONE, E4M3_OCTAVE = 0x38, 8
 MATRIX_EXPONENT, EMBEDDING_EXPONENT = -5, -1  # keep activations near 1
+HEADER_STEP = 1 << 16  # a header is filled up to a multiple of this, so that side tensors do not move the data
+FILLER = "gguf_tools.filler"
 
 
 class Tensor(NamedTuple):
@@ -116,3 +120,26 @@ def _vocabulary(size: int) -> Metadata:
         "add_space_prefix": False,
     }
     return {f"tokenizer.ggml.{key}": value for key, value in keys.items()}
+
+
+class ScratchFile:
+    """What a runtime is given. One model differs little from the last, so only the difference is written."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._held: dict[int, Array] = {}  # by offset
+        path.write_bytes(b"")
+
+    def write(self, metadata: Metadata, tensors: Collection[Tensor]) -> None:
+        entries = [tensor.entry for tensor in tensors]
+        room = -len(pack_header(metadata | {FILLER: ""}, entries)) % HEADER_STEP
+        before, self._held = self._held, {}
+        with self.path.open("r+b") as file:
+            offset = file.write(pack_header(metadata | {FILLER: " " * room}, entries))
+            for _, data in tensors:
+                if before.get(offset) is not data:
+                    file.seek(offset)
+                    file.write(data.data)
+                self._held[offset] = data
+                offset += padded(data.nbytes)
+            file.truncate(offset)

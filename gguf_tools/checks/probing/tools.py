@@ -6,8 +6,7 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
-from gguf_tools.checks.probing.devices import CPU, Device
-from gguf_tools.checks.probing.runtime import CONTEXT, Answer, RefusedError, Runtime
+from gguf_tools.checks.probing.runtime import CONTEXT, CPU, Answer, Device, RefusedError, Runtime
 from gguf_tools.gguf_file import read_file
 from gguf_tools.storage import Reader
 

@@ -6,10 +6,8 @@ from copy import copy
 import numpy as np
 
 from gguf_tools import ggml
-from gguf_tools.checks.probing.devices import CPU, Device
-from gguf_tools.checks.probing.runtime import RefusedError, Runtime
-from gguf_tools.checks.probing.scratch import ScratchFile
-from gguf_tools.checks.probing.specimen import PROMPT, Specimen, Tensors, floats
+from gguf_tools.checks.probing.runtime import CPU, Device, RefusedError, Runtime
+from gguf_tools.checks.probing.specimen import PROMPT, ScratchFile, Specimen, Tensors, floats
 from gguf_tools.gguf_file import Metadata
 from gguf_tools.gguf_file.side_tensors import WITHOUT_INPUT_SCALE
 from gguf_tools.storage import Array

@@ -6,5 +6,3 @@ time, the plan is never made, and values are decoded by numpy and the gguf packa
 
 from gguf_tools.checks.verification.running import RunOn
 from gguf_tools.checks.verification.verify import verify
-
-__all__ = ["RunOn", "verify"]

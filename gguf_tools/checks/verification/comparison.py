@@ -1,7 +1,8 @@
-"""Compares one tensor with its source, and names what is wrong with it."""
+"""Compares tensors with their sources, and names what is wrong with each."""
 
 import math
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -12,8 +13,9 @@ from gguf_tools.checks.verification.pairing import Pair
 from gguf_tools.checks.verification.tally import Outliers, Tally
 from gguf_tools.checks.verification.tolerance import Tolerance, bits_of
 from gguf_tools.checks.verification.values import BAND_VALUES, Values, decoded
-from gguf_tools.errors import some_of
+from gguf_tools.errors import CancelledError, some_of
 from gguf_tools.findings import Fault
+from gguf_tools.progress import Watch, on_threads
 from gguf_tools.storage import FLOATS, Array, Reader
 from gguf_tools.weights.headroom import MOST_HALVINGS
 
@@ -155,3 +157,23 @@ def _shift_step(pair: Pair, source: set[str], kind: ggml.TensorType) -> float:
         if source == {name} and ggml.TYPES[name] in pair.earlier:  # by how much is no longer known
             return largest_code * SMALLEST_E4M3 * stated * (1 << MOST_HALVINGS)
     return 0
+
+
+def compare_all(pairs: Sequence[Pair], size: int, threads: int, watch: Watch) -> list[Outcome]:
+    """Progress is told as a share of `size`."""
+    done, total = [0] * len(pairs), max(1, sum(pair.found.size for pair in pairs))
+    queue, outcomes = iter(range(len(pairs))), {}
+
+    def work(stop: threading.Event) -> None:
+        def advance(count: int) -> None:
+            if stop.is_set():
+                raise CancelledError
+            done[index] += count
+
+        for index in queue:
+            outcomes[index] = compare(pairs[index], advance)
+
+    watch.tick(0, size)
+    on_threads(work, threads, lambda: watch.tick(min(size * sum(done) // total, size - 1), size))
+    watch.tick(size, size)
+    return [outcomes[index] for index in range(len(pairs))]

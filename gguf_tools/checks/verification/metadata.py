@@ -1,16 +1,20 @@
-"""Compares hyperparameters and vocabulary."""
+"""Compares hyperparameters and vocabulary. The source's tokenizer is run by its makers' libraries, not read by ours."""
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from gguf import TokenType
 
+from gguf_tools import limits
+from gguf_tools.errors import SourceError
 from gguf_tools.findings import Fault
 from gguf_tools.gguf_file import Header, Packed, pack, unpack
 from gguf_tools.model import Model
+from gguf_tools.storage import Folder
 
 TOKENS, TYPES = "tokenizer.ggml.tokens", "tokenizer.ggml.token_type"
 # Other converters leave out what llama.cpp can work out for itself, and add what it does not read. These are neither.
@@ -90,3 +94,48 @@ def _shown(value: Any) -> str:
     if isinstance(value, list | np.ndarray) and len(value) > 8:
         return f"a list of {len(value):,} items"
     return repr(value[:80]) if isinstance(value, str) else f"{value:.7g}" if isinstance(value, float) else str(value)
+
+
+@dataclass(frozen=True)
+class SourceTokenizer:
+    encode: Callable[[str], list[int]]
+    token: Callable[[int], str | None]
+
+    def faults(self, tokens: list[str]) -> Iterator[Fault]:
+        """llama.cpp wants the spaces of an added token spelled out."""
+        for number, found in enumerate(tokens):
+            expected = self.token(number)
+            if expected and found not in (expected, expected.replace("▁", " ")):
+                detail = f"token {number} is {found[:80]!r}, but the source's tokenizer has {expected[:80]!r}"
+                yield Fault("tokenizer.ggml.tokens", "wrong vocabulary", detail)
+                return
+
+
+def load_tokenizer(folder: Folder) -> SourceTokenizer | None:
+    """None if it is in neither of the two formats that hold a whole tokenizer."""
+    for name, load in ("tokenizer.json", _from_json), ("tokenizer.model", _from_sentencepiece):
+        if name in folder:
+            try:
+                return load(folder, name)
+            except SourceError:
+                raise
+            except Exception:  # tokenizers raises no narrower kind
+                return None
+    return None
+
+
+def _from_json(folder: Folder, name: str) -> SourceTokenizer:
+    from tokenizers import Tokenizer
+
+    tokenizer = Tokenizer.from_str(folder.read_text(name, limits.TEXT_BYTES))
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    return SourceTokenizer(lambda text: tokenizer.encode(text, add_special_tokens=False).ids, tokenizer.id_to_token)
+
+
+def _from_sentencepiece(folder: Folder, name: str) -> SourceTokenizer:
+    from sentencepiece import SentencePieceProcessor
+
+    model = SentencePieceProcessor(model_proto=bytes(folder.read_bytes(name, limits.TEXT_BYTES)))
+    # Its pieces are not compared, because added tokens from other files may replace them.
+    return SourceTokenizer(model.encode, lambda _: None)

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gguf_tools.checks.verification.choices import WEIGHTED
+from gguf_tools.checks.verification.reference import WEIGHTED
 from gguf_tools.checks.verification.values import Values
 from gguf_tools.findings import Fault
 from gguf_tools.ggml import TensorType
 from gguf_tools.gguf_file import Header
 from gguf_tools.gguf_file.side_tensors import SIDES
-from gguf_tools.planning.history import read_history
+from gguf_tools.planning.type_keys import read_history
 from gguf_tools.storage import Reader
 from gguf_tools.weights import Weight, concatenate, constant, stack
 

@@ -1,21 +1,27 @@
-"""What a file should hold, from a checkpoint or from the GGUF that it was repaired from."""
+"""What a file should hold: by its checkpoint or the GGUF that it was repaired from, and by the options given."""
 
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gguf_tools.checks.verification.checkpoints import reread
-from gguf_tools.checks.verification.files import file_weights
-from gguf_tools.checks.verification.tokens import SourceTokenizer, load_tokenizer
-from gguf_tools.checks.verification.values import decoded
+from gguf_tools.checks.verification.metadata import SourceTokenizer, load_tokenizer
+from gguf_tools.checks.verification.schemes import reread
+from gguf_tools.checks.verification.values import decoded, file_weights
+from gguf_tools.findings import Fault
 from gguf_tools.gguf_file import Header, is_gguf, read_file
 from gguf_tools.model import Fallback, Model
-from gguf_tools.options import PathLike, Reading
+from gguf_tools.options import Choices, PathLike, Reading
 from gguf_tools.pipeline import read_source
+from gguf_tools.planning import TypePolicy, make_plan
 from gguf_tools.progress import Watch
 from gguf_tools.sources import open_folder
 from gguf_tools.sources.hub.fetching import download
 from gguf_tools.weights.floats import Plain
+
+TYPE_OPTIONS = ("outtype", "dequantize", "fp8_as_q8", "tensor_types")
+UNCHECKED_OPTIONS = ("imatrix", "metadata", "model_name", "split_max_size", "split_max_tensors", "tensor_first_split")
+WEIGHTED = "quantize.imatrix.file"
 
 
 @dataclass(frozen=True)
@@ -57,3 +63,21 @@ def _laid_out_like(model: Model, file: Header) -> Model:
         return not layout.slots and is_without and layout.metadata.keys() <= file.metadata.keys()
 
     return model.falling_back(filter(is_in_file, model.fallbacks()))
+
+
+def type_faults(source: PathLike, choices: Choices, header: Header, target: PathLike) -> Iterator[Fault]:
+    """Without any option about types, each tensor may have any. `target` counts unless the user gave one."""
+    if choices.given.isdisjoint(TYPE_OPTIONS):
+        return
+    policy = TypePolicy.read(replace(choices.writing, target=choices.writing.target or target))
+    for tensor in make_plan(read_source(source, choices.reading, with_tokenizer=False).model, policy).tensors:
+        found = header.tensors.get(tensor.name)
+        # An importance matrix changes this one choice, and need not be given again.
+        is_excused = found and WEIGHTED in header.metadata and (tensor.type.name, found.type.name) == ("Q4_0", "Q4_1")
+        if found and found.type != tensor.type and not is_excused:
+            yield Fault(tensor.name, "wrong type", f"is {found.type}, but these options give {tensor.type}")
+
+
+def unchecked_notes(choices: Choices) -> Iterator[str]:
+    if given := [key for key in UNCHECKED_OPTIONS if key in choices.given]:
+        yield f"The file was not checked against {', '.join(given)}."

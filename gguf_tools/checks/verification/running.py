@@ -8,9 +8,10 @@ import numpy as np
 
 from gguf_tools.architectures import traits_of
 from gguf_tools.checks.probing import CPU, Answer, Device, RefusedError, Runtime
+from gguf_tools.checks.probing.trial import distance
 from gguf_tools.checks.verdicts import Cause, Contents
+from gguf_tools.checks.verification.metadata import SourceTokenizer
 from gguf_tools.checks.verification.overflow import first_departure, first_overflow
-from gguf_tools.checks.verification.tokens import SourceTokenizer
 from gguf_tools.errors import OptionError, SourceError
 from gguf_tools.findings import Fault
 from gguf_tools.gguf_file import Header
@@ -100,7 +101,7 @@ class Run:
             return Fault("logits", "not finite", f"{count:,} are NaN or infinite on {device.name}")
         if device == CPU:
             return None
-        self.device_error = error = _logit_nmse(logits, on_cpu)
+        self.device_error = error = distance(_centred(logits), _centred(on_cpu))
         if error <= DEVICE_NMSE:
             return None
         detail = f"{device.name} differs from the CPU by an NMSE of {error:.2g}, and {DEVICE_NMSE:g} is allowed"
@@ -133,10 +134,9 @@ class Run:
                 self.notes.append(f"The first product that plainly differs from the CPU's is that of {weight}.")
 
 
-def _logit_nmse(logits: Array, reference: Array) -> float:
-    """Softmax ignores each position's mean, so this does too."""
-    logits, reference = (each - each.mean(axis=1, keepdims=True, dtype=np.float64) for each in (logits, reference))
-    return float(np.square(logits - reference).sum() / (np.square(reference).sum() or 1))
+def _centred(logits: Array) -> Array:
+    """Softmax ignores each position's mean."""
+    return np.asarray(logits - logits.mean(axis=1, keepdims=True, dtype=np.float64))
 
 
 def _token_faults(tokenizer: SourceTokenizer, ids: list[list[int]]) -> Iterator[Fault]:

@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gguf_tools.checks.verification.lattices import Lattice
-from gguf_tools.checks.verification.tolerance import Tolerance
+from gguf_tools.checks.verification.tolerance import Lattice, Tolerance
 from gguf_tools.storage import Array
 
 FEW_BLOCKS, FEW_IN_MANY = 2, 0.02

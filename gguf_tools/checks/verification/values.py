@@ -1,17 +1,24 @@
-"""Reads a weight's values with none of the writer's code."""
+"""Reads the values of a source's weights and of a file's, with none of the writer's code."""
 
 from bisect import bisect_right
 from collections.abc import Callable
+from functools import partial
 from itertools import accumulate
+from math import prod
 from typing import NamedTuple
 
+import gguf
 import numpy as np
 
-from gguf_tools.checks.verification.grids import Grid
-from gguf_tools.checks.verification.lattices import Lattice
-from gguf_tools.storage import Array, Reader
+from gguf_tools import ggml
+from gguf_tools.checks.verification.grids import E4M3, Grid, read_tile
+from gguf_tools.checks.verification.tolerance import CODES, Lattice
+from gguf_tools.errors import UnsupportedError
+from gguf_tools.gguf_file import Header, PlacedTensor
+from gguf_tools.storage import FLOATS, Array, Reader, StoredTensor
 from gguf_tools.weights import Matrix, Piece, StoredPlane, Weight
 from gguf_tools.weights.floats import Plain
+from gguf_tools.weights.weight import matrix_count
 
 BAND_VALUES = 1 << 19
 
@@ -105,3 +112,41 @@ def _gather(tile: Callable[[range, range], Array], rows: Array, columns: Array) 
         down = range(rows[near].min(), rows[near].max() + 1)
         values[near] = tile(down, across).take(rows[near] - down.start, 0).take(columns - across.start, 1)
     return values
+
+
+def file_weights(header: Header) -> dict[str, Weight]:
+    """Side tensors are still weights of their own."""
+    return {name: _weight(tensor) for name, tensor in header.tensors.items()}
+
+
+def _weight(tensor: PlacedTensor) -> Weight:
+    """With a piece for each expert."""
+    count = matrix_count(tensor.shape)
+    rows, width = prod(tensor.shape[:-1]) // count, tensor.shape[-1]
+    stored = tensor.stored.reshape(count, rows, tensor.stored.shape[-1])
+
+    def plane(matrix: StoredTensor) -> Decoded:
+        tile: Tile = Grid(matrix).tile if matrix.dtype in FLOATS else partial(_dequantize, matrix, tensor.type)
+        lattice = partial(_lattice, matrix, tensor.type) if tensor.type.name in CODES else None
+        return Decoded(tile, (rows, width), tensor.type.name, lattice=lattice)
+
+    return Weight(tensor.shape, tuple(plane(stored.at(index)).weight(tensor.name).pieces[0] for index in range(count)))
+
+
+def _lattice(matrix: StoredTensor, kind: ggml.TensorType, reader: Reader, rows: range) -> Lattice:
+    return Lattice.of(kind, read_tile(matrix, reader, rows, range(matrix.shape[1])))
+
+
+def _dequantize(matrix: StoredTensor, kind: ggml.TensorType, reader: Reader, rows: range, columns: range) -> Array:
+    data = read_tile(matrix, reader, rows, range(matrix.shape[1]))
+    try:
+        values = E4M3.take(data) if kind == ggml.F8_E4M3 else gguf.dequantize(data, gguf.GGMLQuantizationType(kind.id))
+    except NotImplementedError:
+        raise UnsupportedError(
+            f"{matrix.name}: is {kind}, which the gguf package cannot decode. Verify the file that it was made from."
+        ) from None
+    if kind == ggml.NVFP4:  # ggml reads a NaN scale as zero, and its back ends disagree about a negative one
+        scales = data.reshape(-1, kind.block_bytes)[:, :4].ravel()
+        values = values.reshape(len(scales), -1)
+        values[scales >= 0x7F] = np.nan
+    return values.reshape(len(rows), -1)[:, columns.start : columns.stop]

@@ -5,13 +5,12 @@ from pathlib import Path
 
 from gguf_tools.checks.probing import CPU, Device, Runtime, find_runtime, measure
 from gguf_tools.checks.verdicts import Contents
-from gguf_tools.checks.verification.choices import type_faults, unchecked_notes
-from gguf_tools.checks.verification.files import file_weights
+from gguf_tools.checks.verification.comparison import compare_all
 from gguf_tools.checks.verification.metadata import TOKENS, MetadataCheck
 from gguf_tools.checks.verification.pairing import JOINED, Pair, pair_up, with_history
-from gguf_tools.checks.verification.reference import Reference, read_reference
+from gguf_tools.checks.verification.reference import Reference, read_reference, type_faults, unchecked_notes
 from gguf_tools.checks.verification.running import Run, RunOn, build_faults
-from gguf_tools.checks.verification.tensors import compare_all
+from gguf_tools.checks.verification.values import file_weights
 from gguf_tools.errors import UnsupportedError, some_of
 from gguf_tools.findings import Fault, Verification
 from gguf_tools.gguf_file import Header, read_file

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 from urllib.parse import urljoin, urlsplit
 
 import huggingface_hub as hub
-from huggingface_hub.utils import build_hf_headers, hf_raise_for_status  # type: ignore[attr-defined]
+from huggingface_hub.utils import build_hf_headers, hf_raise_for_status
 
 from gguf_tools.errors import SourceError
 from gguf_tools.sources.hub.retries import NETWORK_ERRORS, PASSING_STATUSES, with_retries

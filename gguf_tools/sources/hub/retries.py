@@ -11,14 +11,14 @@ from typing import TypeVar
 
 import huggingface_hub as hub
 from huggingface_hub import errors
-from huggingface_hub.utils import logging, parse_ratelimit_headers  # type: ignore[attr-defined]
+from huggingface_hub.utils import logging, parse_ratelimit_headers
 
 from gguf_tools.errors import CancelledError, SourceError, printable
 
 T = TypeVar("T")
 
 # The second is the base class of whichever HTTP library this huggingface_hub uses.
-NETWORK_ERRORS: tuple[type[Exception], ...] = (OSError, errors.HTTPError)  # type: ignore[attr-defined]
+NETWORK_ERRORS: tuple[type[Exception], ...] = (OSError, errors.HTTPError)
 PAUSES = (0, 0.1, 0.5, 1, 2, 4, 8, 16, 30)  # in seconds, between attempts that bring nothing
 PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
 LONGEST_PAUSE = 301  # that a hub may ask for: its rate limit has windows of five minutes

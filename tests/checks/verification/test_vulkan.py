@@ -2,13 +2,14 @@
 
 import json
 import os
+import sys
 
 import ml_dtypes
 import numpy as np
 import pytest
 
 import gguf_tools
-from gguf_tools.checks.probing import abilities, probe
+from gguf_tools.checks.probing import probe
 from gguf_tools.progress import Watch
 from gguf_tools.targets.builds import NEWER_TYPES, known_builds
 from tests.support.command import assert_refused, run
@@ -74,7 +75,7 @@ def test_the_devices_are_listed_for_a_wrong_name(folder, home):
 
 
 def test_probe_finds_what_it_does_on_the_cpu(home, monkeypatch):
-    monkeypatch.setattr(abilities, "TYPES", NEWER_TYPES)
+    monkeypatch.setattr(sys.modules[probe.__module__], "TYPES", NEWER_TYPES)
     build = probe(home, ["llama"], Watch(), device="gpu")
     assert (build.device, build.features) == ("Vulkan0", {"NVFP4"})
     assert build.effects["llama"].items() >= known_builds("llama")[1].effects["llama"].items()

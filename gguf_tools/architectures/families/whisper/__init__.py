@@ -26,58 +26,54 @@ TRAITS = Traits(runtime="transcribe.cpp", allowed_types=ALLOWED_TYPES)
 
 class Whisper(Family):
     def describe(self, source: Scope, config: Settings) -> Model:
-        return _describe(source, config)
+        config = config.with_defaults(num_mel_bins=80, max_source_positions=1500, max_target_positions=448)
+        for key, value in {"activation_function": "gelu", "scale_embedding": False}.items():
+            if config.values.get(key, value) != value:
+                raise config.unsupported(key, "transcribe.cpp runs Whisper only with its default")
+        width, mels = config.integer("d_model"), config.integer("num_mel_bins", most=1024)
+        heard, written = config.integer("max_source_positions"), config.integer("max_target_positions")
+        vocabulary = config.integer("vocab_size", most=limits.VOCABULARY)
+        frontend = Frontend.read(source.ledger.folder, mels, 2 * heard)
 
-
-def _describe(source: Scope, config: Settings) -> Model:
-    config = config.with_defaults(num_mel_bins=80, max_source_positions=1500, max_target_positions=448)
-    for key, value in {"activation_function": "gelu", "scale_embedding": False}.items():
-        if config.values.get(key, value) != value:
-            raise config.unsupported(key, "transcribe.cpp runs Whisper only with its default")
-    width, mels = config.integer("d_model"), config.integer("num_mel_bins", most=1024)
-    heard, written = config.integer("max_source_positions"), config.integer("max_target_positions")
-    vocabulary = config.integer("vocab_size", most=limits.VOCABULARY)
-    frontend = Frontend.read(source.ledger.folder, mels, 2 * heard)
-
-    body = source.locate("encoder.conv1.weight", "model", "")
-    slots = frontend.slots | {
-        "enc.conv.0.weight": body.take("encoder.conv1.weight", width, mels, KERNEL),
-        "enc.conv.0.bias": body.take("encoder.conv1.bias", width),
-        "enc.conv.1.weight": body.take("encoder.conv2.weight", width, width, KERNEL),
-        "enc.conv.1.bias": body.take("encoder.conv2.bias", width),
-        "enc.pos_emb.weight": body.take("encoder.embed_positions.weight", heard, width),
-        "dec.pos_emb.weight": body.take("decoder.embed_positions.weight", written, width),
-        "dec.token_embd.weight": body.take("decoder.embed_tokens.weight", vocabulary, width),
-    }
-    _drop_head(source, config, slots["dec.token_embd.weight"])
-    keys: Metadata = {
-        "encoder.num_mel_bins": mels,
-        "encoder.max_source_positions": heard,
-        "decoder.max_target_positions": written,
-        "decoder.vocab_size": vocabulary,
-        "decoder.tie_word_embeddings": True,
-        "decoder.scale_embedding": False,
-    }
-    for half in ATTENTION:
-        layers, inner = config.integer(f"{half}_layers", most=limits.LAYERS), config.integer(f"{half}_ffn_dim")
-        heads = config.integer(f"{half}_attention_heads")
-        if width % heads:
-            raise config.invalid(f"{half}_attention_heads", f"a divisor of d_model ({width})")
-        sizes: Metadata = {
-            "n_layers": layers,
-            "n_heads": heads,
-            "ffn_dim": inner,
-            "d_model": width,
-            "activation": "gelu",
+        body = source.locate("encoder.conv1.weight", "model", "")
+        slots = frontend.slots | {
+            "enc.conv.0.weight": body.take("encoder.conv1.weight", width, mels, KERNEL),
+            "enc.conv.0.bias": body.take("encoder.conv1.bias", width),
+            "enc.conv.1.weight": body.take("encoder.conv2.weight", width, width, KERNEL),
+            "enc.conv.1.bias": body.take("encoder.conv2.bias", width),
+            "enc.pos_emb.weight": body.take("encoder.embed_positions.weight", heard, width),
+            "dec.pos_emb.weight": body.take("decoder.embed_positions.weight", written, width),
+            "dec.token_embd.weight": body.take("decoder.embed_tokens.weight", vocabulary, width),
         }
-        keys |= {f"{half}.{key}": value for key, value in sizes.items()}
-        for index in range(layers):
-            block = _block(body.scope(f"{half}.layers.{index}"), ATTENTION[half], width, inner)
-            slots |= {f"{half[:3]}.blocks.{index}.{name}": weight for name, weight in block}
-        slots |= _norm(body.scope(half), "layer_norm", f"{half[:3]}.final_norm", width)
+        _drop_head(source, config, slots["dec.token_embd.weight"])
+        keys: Metadata = {
+            "encoder.num_mel_bins": mels,
+            "encoder.max_source_positions": heard,
+            "decoder.max_target_positions": written,
+            "decoder.vocab_size": vocabulary,
+            "decoder.tie_word_embeddings": True,
+            "decoder.scale_embedding": False,
+        }
+        for half in ATTENTION:
+            layers, inner = config.integer(f"{half}_layers", most=limits.LAYERS), config.integer(f"{half}_ffn_dim")
+            heads = config.integer(f"{half}_attention_heads")
+            if width % heads:
+                raise config.invalid(f"{half}_attention_heads", f"a divisor of d_model ({width})")
+            sizes: Metadata = {
+                "n_layers": layers,
+                "n_heads": heads,
+                "ffn_dim": inner,
+                "d_model": width,
+                "activation": "gelu",
+            }
+            keys |= {f"{half}.{key}": value for key, value in sizes.items()}
+            for index in range(layers):
+                block = _block(body.scope(f"{half}.layers.{index}"), ATTENTION[half], width, inner)
+                slots |= {f"{half[:3]}.blocks.{index}.{name}": weight for name, weight in block}
+            slots |= _norm(body.scope(half), "layer_norm", f"{half[:3]}.final_norm", width)
 
-    metadata = {f"stt.whisper.{key}": value for key, value in keys.items()} | frontend.metadata
-    return Model("whisper", metadata, slots, vocabulary, TRAITS)
+        metadata = {f"stt.whisper.{key}": value for key, value in keys.items()} | frontend.metadata
+        return Model("whisper", metadata, slots, vocabulary, TRAITS)
 
 
 def _block(layer: Scope, attention: dict[str, tuple[str, str]], width: int, inner: int) -> Slots:
