@@ -24,8 +24,6 @@ def test_the_list_of_splitting_rules_is_complete():
 
 def test_the_examples_are_real_code():
     page = (ROOT / "docs/adding-a-family.md").read_text("utf-8")
-    whole, layers, test = re.findall(r"(?s)```python\n(.*?)```", page)
-    families = ROOT / "gguf_tools/architectures/families"
-    assert whole == (families / "granite.py").read_text("utf-8")
-    assert layers in (families / "olmo2.py").read_text("utf-8")
+    whole, test = re.findall(r"(?s)```python\n(.*?)```", page)
+    assert whole == (ROOT / "gguf_tools/architectures/families/olmo2.py").read_text("utf-8")
     assert test in (ROOT / "tests/architectures/families/test_olmo2.py").read_text("utf-8")
