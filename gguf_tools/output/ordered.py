@@ -8,7 +8,8 @@ from contextlib import contextmanager
 from gguf_tools.errors import OutputError
 from gguf_tools.options import Writable
 from gguf_tools.output.layout import Layout
-from gguf_tools.output.write import Write, write_tensors
+from gguf_tools.output.partial import Write
+from gguf_tools.output.write import write_tensors
 from gguf_tools.progress import Watch
 from gguf_tools.storage import Blob
 

@@ -7,18 +7,18 @@ import os
 import secrets
 import sys
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
 from gguf_tools.output.destination import check_room
-from gguf_tools.output.write import Write
 
 if sys.platform != "win32":
     import fcntl
 
 SUFFIX = ".partial"
+Write = Callable[[int, memoryview], None]  # at an offset
 
 
 class PartialFiles:

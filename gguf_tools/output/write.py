@@ -12,14 +12,13 @@ from gguf_tools.errors import ConversionError
 from gguf_tools.gguf_file import MAGIC
 from gguf_tools.output.destination import unwritable
 from gguf_tools.output.layout import Chunk, Layout
-from gguf_tools.output.partial import PartialFiles
+from gguf_tools.output.partial import PartialFiles, Write
 from gguf_tools.output.render import render, reported_errors
 from gguf_tools.planning import PlannedTensor
 from gguf_tools.progress import Watch, on_threads
 from gguf_tools.storage import Blob, Reader
 from gguf_tools.weights import Loss
 
-Write = Callable[[int, memoryview], None]  # at an offset
 Sink = Callable[[], AbstractContextManager[Write]]  # gives each thread its own way to write
 
 
