@@ -1,0 +1,56 @@
+"""Checkpoints that the project's own generators make on first use, and that are kept from run to run."""
+
+import hashlib
+import os
+import shutil
+import tempfile
+import time
+from contextlib import suppress
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+
+from tests.support.runtimes import CACHE
+
+ROOT = Path(__file__).parents[2]
+HOME = CACHE / "models"
+GENERATORS = "tests/zoo", "scripts/quantizing"
+LIBRARIES = "transformers", "torch", "tokenizers", "sentencepiece"
+UNUSED_SECONDS = 24 * 3600  # another checkout may be using what this one has outgrown
+
+
+@cache
+def _generation():
+    """The folder for what today's generators make. Those of earlier ones go once nobody has used them for a while."""
+    sources = [path.read_bytes() for place in GENERATORS for path in sorted((ROOT / place).rglob("*.py"))]
+    digest = hashlib.sha256(repr([sources, *map(version, LIBRARIES)]).encode()).hexdigest()
+    current = HOME / digest[:16]
+    current.mkdir(parents=True, exist_ok=True)
+    os.utime(current)
+    for other in HOME.iterdir():
+        with suppress(OSError):  # another worker was faster
+            if time.time() - other.stat().st_mtime > UNUSED_SECONDS:
+                shutil.rmtree(other)
+    return current
+
+
+def made_once(name, write):
+    """The folder that `write(folder)` makes. It appears whole or not at all, and must not be changed."""
+    folder = _generation() / name
+    if not folder.exists():
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder.parent) as place:
+            write(Path(place, folder.name))
+            try:
+                Path(place, folder.name).rename(folder)
+            except OSError:
+                if not folder.exists():  # or else another worker was faster
+                    raise
+    return folder
+
+
+def zoo_model(name, encoding=None, seed=0):
+    from tests.zoo.make import make
+
+    place = f"zoo-{seed}/{name}-{encoding or 'bf16'}"
+    return made_once(place, lambda folder: make(name, folder, seed, encoding))
