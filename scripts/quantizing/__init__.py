@@ -1,0 +1,1 @@
+"""Makes tiny checkpoints with the real quantizers. See docs/development.md."""

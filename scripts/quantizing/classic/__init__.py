@@ -1,0 +1,1 @@
+"""Long-established families in any recipe, left exactly as the producer saved them."""
