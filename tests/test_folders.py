@@ -1,40 +1,19 @@
 """Folders as people have them: each converts as its clean base does, or is refused for the right reason."""
 
-import importlib.util
 import json
 import os
-import subprocess
-import sys
 
 import pytest
 
 import gguf_tools
 from tests.support.command import assert_refused, run
-from tests.support.corpus import CORPUS, LLAMA, QWEN3_FP8, corpus, fixture, writable_copy
+from tests.support.corpus import LLAMA, QWEN3_FP8, fixture, writable_copy
 from tests.support.files import edit_json, edit_tensors, gguf_data, gguf_metadata, read_tensors, write_tensors
+from tests.support.folders import CASES
 from tests.support.runtimes import PASSING_NMSE, error_against_fixture, promised
 
 CHANGED_BY_THE_ACCIDENT = "mlx-", "fp8-scales-that-divide", "eos-after-every-text", "added-letter-is-a-byte"
 NOT_UTF8 = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
-
-
-def case_names():
-    if CORPUS is None:
-        return []
-    spec = importlib.util.spec_from_file_location("folders", CORPUS / "folders/make.py")
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return list(module.cases)
-
-
-@pytest.fixture(scope="module")
-def cases(tmp_path_factory):
-    root = tmp_path_factory.mktemp("folders")
-    subprocess.run([sys.executable, "-B", corpus() / "folders/make.py", corpus() / "checkpoints", root], check=True)
-    return {
-        case["name"]: case | {"source": root / case["source"]}
-        for case in json.loads((root / "cases.json").read_bytes())
-    }
 
 
 def what_runs(path):
@@ -62,24 +41,27 @@ def assert_runs_as(base, out):
         assert runtime.tokenize(out, expected["texts"]) == expected["ids"]
 
 
-@pytest.mark.parametrize("name", case_names())
-def test_case(name, cases, out):
-    case = cases[name]
-    if case["expect"] == "same":
-        report, base = gguf_tools.convert(case["source"], out, sync=False), fixture(case["base"])
+@pytest.mark.parametrize("name", CASES)
+def test_case(name, tmp_path_factory, out):
+    case, base = CASES[name], fixture(CASES[name].base)
+    source = case.write(base, tmp_path_factory.mktemp("case"))
+    # Otherwise any message that prints the folder's path would pass.
+    assert not any(word.lower() in f"{source.parent.name}/{source.name}" for word in case.mentions)
+    if case.is_refused:
+        with pytest.raises(gguf_tools.ConversionError) as refusal:
+            gguf_tools.convert(source, out)
+        assert any(word.lower() in str(refusal.value).lower() for word in case.mentions)
+        assert not isinstance(refusal.value, gguf_tools.OptionError)
+        assert not list(out.parent.iterdir())
+    else:
+        report = gguf_tools.convert(source, out, sync=False)
         if name.startswith(CHANGED_BY_THE_ACCIDENT):
             assert_runs_as(base, out)
         else:
             assert_same_as(base, out)
-        assert gguf_tools.verify(case["source"], out).faults == ()
-        assert not case["mentions"] or any(word in " ".join(report.warnings) for word in case["mentions"])
-        assert case.get("metadata", {}).items() <= gguf_metadata(out).items()
-    else:
-        with pytest.raises(gguf_tools.ConversionError) as refusal:
-            gguf_tools.convert(case["source"], out)
-        assert any(word.lower() in str(refusal.value).lower() for word in case["mentions"])
-        assert not isinstance(refusal.value, gguf_tools.OptionError)
-        assert not list(out.parent.iterdir())
+        assert gguf_tools.verify(source, out).faults == ()
+        assert not case.mentions or any(word in " ".join(report.warnings) for word in case.mentions)
+        assert case.metadata.items() <= gguf_metadata(out).items()
 
 
 def test_under_a_locale_that_is_not_utf8(tmp_path):

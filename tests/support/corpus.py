@@ -1,4 +1,4 @@
-"""Test data: the bundled fixtures, the larger corpus if there is one, and public models if downloads are allowed."""
+"""Test data: fixtures that are bundled or made here, the corpus if there is one, and public models if allowed."""
 
 import os
 import shutil
@@ -12,6 +12,11 @@ CORPUS = Path(os.environ["GGUF_TOOLS_CORPUS"]) if os.environ.get("GGUF_TOOLS_COR
 
 _places = [BUNDLED, *([CORPUS / "checkpoints"] if CORPUS else [])]
 FIXTURES = {path.parent.name: path.parent for place in _places for path in sorted(place.glob("*/reference.npz"))}
+# These need no quantizer's package, so the tests make those that are not on disk.
+MAKEABLE = (
+    *("llama-bf16", "gemma4_e-bf16", "mllama-bf16", "phi4_multimodal-bf16"),
+    *("deepseek_v3-hf-fp8-block", "minimax_m2-hf-fp8-block", "mistral3-hf-fp8-static", "qwen3_5-hf-fp8-block"),
+)
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 LLAMA = FIXTURES["llama-modelopt-nvfp4"]
@@ -27,7 +32,17 @@ def corpus():
 
 
 def fixture(name):
-    return FIXTURES.get(name) or corpus() / "checkpoints" / name
+    if name in FIXTURES:
+        return FIXTURES[name]
+    return made_fixture(name) if name in MAKEABLE else corpus() / "checkpoints" / name
+
+
+def made_fixture(name):
+    # The fuzzer uses this module too, and has neither torch nor a llama.cpp.
+    from scripts.quantizing.make import make
+    from tests.support.made import made_once
+
+    return made_once(f"fixtures/{name}", make)
 
 
 def writable_copy(source, parent, name="model"):

@@ -10,9 +10,10 @@ from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
+from tests.support.corpus import ROOT
 from tests.support.runtimes import CACHE
+from tests.zoo.make import make
 
-ROOT = Path(__file__).parents[2]
 HOME = CACHE / "models"
 GENERATORS = "tests/zoo", "scripts/quantizing"
 LIBRARIES = "transformers", "torch", "tokenizers", "sentencepiece"
@@ -50,7 +51,5 @@ def made_once(name, write):
 
 
 def zoo_model(name, encoding=None, seed=0):
-    from tests.zoo.make import make
-
     place = f"zoo-{seed}/{name}-{encoding or 'bf16'}"
     return made_once(place, lambda folder: make(name, folder, seed, encoding))
