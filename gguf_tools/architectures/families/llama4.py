@@ -77,7 +77,12 @@ LLAMA4 = Decoder(
     inner_width=DENSE_WIDTH,
     towers=[Tower("vision", ["vision_model", "multi_modal_projector"])],
     tiny=TINY
-    | {"num_hidden_layers": PERIOD, "interleave_moe_layer_step": 2, "intermediate_size_mlp": 256, "num_experts": 4},
+    | {
+        "num_hidden_layers": PERIOD,
+        "interleave_moe_layer_step": 2,
+        "intermediate_size_mlp": 256,
+        "num_local_experts": 4,
+    },
 )
 
 FAMILIES = [LLAMA4]
