@@ -9,7 +9,7 @@ from gguf_tools.gguf_file.header import Entry
 from gguf_tools.gguf_file.reading import PlacedTensor
 from gguf_tools.storage import Array, Reader
 from gguf_tools.storage.tensor import as_float32
-from gguf_tools.weights.weight import matrix_count
+from gguf_tools.weights import matrix_count
 
 # A side tensor's suffix, and the field of a matrix that it stands for.
 SIDES = {"scale": "global_scale", "input_scale": "input_scale", "k_scale": "cache_scale", "v_scale": "cache_scale"}

@@ -11,7 +11,7 @@ from gguf_tools.planning.choice import Chooser
 from gguf_tools.planning.tensor import Fate, Method, PlannedTensor, global_scales, input_scales, is_trivial
 from gguf_tools.storage import Array, Reader
 from gguf_tools.targets.builds import CACHE_SCALES, NEWER_TYPES
-from gguf_tools.weights import Weight, computed, constant
+from gguf_tools.weights import Weight, computed, constant, matrix_count
 
 CACHE_SCALE_NAMES = {"attn_k": "k_scale", "attn_v": "v_scale"}
 
@@ -57,7 +57,7 @@ def _global_scales(tensor: PlannedTensor, own: Weight | None) -> Weight:
         scales = new.of_all(reader) if new else np.array(global_scales(weight))
         return own.load(reader) * scales if own else scales
 
-    return computed(weight.name, own.shape if own else (weight.matrices,), compute)
+    return computed(weight.name, own.shape if own else (matrix_count(weight.shape),), compute)
 
 
 def _loads_input_scale(tensor: PlannedTensor, chooser: Chooser) -> bool:

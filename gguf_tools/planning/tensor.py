@@ -7,7 +7,7 @@ from enum import StrEnum
 from gguf_tools.ggml import TensorType
 from gguf_tools.gguf_file import Entry
 from gguf_tools.storage import StoredTensor
-from gguf_tools.weights import Piece, Weight
+from gguf_tools.weights import Piece, Weight, matrix_count
 from gguf_tools.weights.new_scales import NewScales
 
 TRIVIAL = 1e-6
@@ -65,7 +65,7 @@ class PlannedTensor:
 
 def per_matrix(weight: Weight, scale_of: Callable[[Piece], float]) -> list[float] | None:
     """None if the parts of a matrix differ in it."""
-    count = weight.matrices
+    count = matrix_count(weight.shape)
     if len(weight.pieces) == count and len({piece.height for piece in weight.pieces}) == 1:
         return [scale_of(piece) for piece in weight.pieces]
     matrices = weight.unstack() if len(weight.shape) == 3 else [weight]

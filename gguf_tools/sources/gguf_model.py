@@ -10,10 +10,9 @@ from gguf_tools.gguf_file import Header, Metadata, PlacedTensor
 from gguf_tools.gguf_file.side_tensors import SIDES, is_stray_scale, read_side, weight_beside
 from gguf_tools.model import Model, Traits
 from gguf_tools.storage import Reader
-from gguf_tools.weights import Encoding, Matrix, Piece, StoredPlane, Weight, constant
+from gguf_tools.weights import Encoding, Matrix, Piece, StoredPlane, Weight, constant, matrix_count
 from gguf_tools.weights.floats import Fp8, Plain
 from gguf_tools.weights.ggml_blocks import Blocks, Nvfp4Blocks
-from gguf_tools.weights.weight import matrix_count
 
 ENCODINGS: dict[ggml.TensorType, Encoding] = {
     **{kind: Plain(kind.name) for kind in (ggml.F32, ggml.F16, ggml.BF16)},

@@ -4,4 +4,4 @@ from gguf_tools.weights.encoding import BadValuesError, Band, Encoding, Loss, Ou
 from gguf_tools.weights.inventory import Inventory
 from gguf_tools.weights.matrix import Matrix, Plane, StoredPlane
 from gguf_tools.weights.piece import Piece
-from gguf_tools.weights.weight import Selection, Weight, computed, concatenate, constant, plain, stack
+from gguf_tools.weights.weight import Selection, Weight, computed, concatenate, constant, matrix_count, plain, stack

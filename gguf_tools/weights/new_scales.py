@@ -14,7 +14,7 @@ from gguf_tools.weights.encoding import Band, E4m3Place
 from gguf_tools.weights.headroom import HALVED, MOST_HALVINGS, SIZES, STAYS_NORMAL, halvings
 from gguf_tools.weights.nvfp4 import LARGEST_CODE, LARGEST_SCALE, SUB_BLOCK
 from gguf_tools.weights.piece import Piece
-from gguf_tools.weights.weight import Weight
+from gguf_tools.weights.weight import Weight, matrix_count
 
 SMALLEST_SCALE = 1e-30  # also that of a matrix of zeros; its inverse is finite
 BAND_VALUES = 1 << 21
@@ -39,7 +39,7 @@ class NewScales(ABC):
 
     def __init__(self, weight: Weight) -> None:
         self.weight = weight
-        self.count = weight.matrices
+        self.count = matrix_count(weight.shape)
         self._lock = threading.Lock()
         self._matrices: list[Weight] = []
         self._open: dict[int, list[_Share]] = {}

@@ -34,10 +34,6 @@ class Weight:
         return prod(self.shape)
 
     @property
-    def matrices(self) -> int:
-        return matrix_count(self.shape)
-
-    @property
     def encodings(self) -> tuple[Encoding, ...]:
         """Each once."""
         return tuple(dict.fromkeys(piece.matrix.encoding for piece in self.pieces))

@@ -19,8 +19,7 @@ from gguf_tools.model import Model, slot_of
 from gguf_tools.options import Reading
 from gguf_tools.planning.types import must_be_f32
 from gguf_tools.storage import Array, Folder, Reader, Settings
-from gguf_tools.weights import Inventory, Weight, computed
-from gguf_tools.weights.weight import matrix_count
+from gguf_tools.weights import Inventory, Weight, computed, matrix_count
 
 PROMPT = "hbgcfdea"  # a token for each letter
 EPSILON = 0.5  # with a usual one, a norm after a projection would hide its scale

@@ -13,7 +13,7 @@ from gguf_tools.gguf_file import Header
 from gguf_tools.gguf_file.side_tensors import SIDES
 from gguf_tools.planning.type_keys import read_history
 from gguf_tools.storage import Reader
-from gguf_tools.weights import Weight, concatenate, constant, stack
+from gguf_tools.weights import Weight, concatenate, constant, matrix_count, stack
 
 Weights = dict[str, Weight]
 
@@ -66,7 +66,7 @@ def _scaled(weights: Mapping[str, Weight], reader: Reader) -> Weights:
     scaled = dict(weights)
     for name, side in weights.items():
         target = name.removesuffix("scale") + "weight"
-        if name.endswith(".scale") and (weight := weights.get(target)) and side.size in (1, weight.matrices):
+        if name.endswith(".scale") and (weight := weights.get(target)) and side.size in (1, matrix_count(weight.shape)):
             scales = Values(scaled.pop(name), reader).read(0, side.size).tolist()
             parts = zip(weight.unstack(), scales, strict=True) if side.size > 1 else None
             scaled[target] = stack(part.times(scale) for part, scale in parts) if parts else weight.times(scales[0])
@@ -89,7 +89,7 @@ def _calibration(name: str, source: Weights, found: Weight, reader: Reader) -> W
     """An input scale or a cache's scale. Where the source gives none, any finite value will do."""
     stem, _, suffix = name.rpartition(".")
     weight = source.get(f"{stem}.weight")
-    if suffix not in CALIBRATIONS or weight is None or found.size not in (1, weight.matrices):
+    if suffix not in CALIBRATIONS or weight is None or found.size not in (1, matrix_count(weight.shape)):
         return None
     parts = weight.unstack() if found.size > 1 else [weight]
     stated = [getattr(part.pieces[0].matrix, CALIBRATIONS[suffix]) for part in parts]

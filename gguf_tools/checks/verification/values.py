@@ -16,9 +16,8 @@ from gguf_tools.checks.verification.tolerance import CODES, Lattice
 from gguf_tools.errors import UnsupportedError
 from gguf_tools.gguf_file import Header, PlacedTensor
 from gguf_tools.storage import FLOATS, Array, Reader, StoredTensor
-from gguf_tools.weights import Matrix, Piece, StoredPlane, Weight
+from gguf_tools.weights import Matrix, Piece, StoredPlane, Weight, matrix_count
 from gguf_tools.weights.floats import Plain
-from gguf_tools.weights.weight import matrix_count
 
 BAND_VALUES = 1 << 19
 
