@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from gguf_tools.ggml import TensorType
 from gguf_tools.gguf_file import Metadata, stated
@@ -23,6 +23,15 @@ class Fallback:
     dropped: dict[str, list[str]] = field(default_factory=dict)
 
 
+class Need(NamedTuple):
+    """A feature that some models of an architecture need of a build, and for which there is no fallback."""
+
+    feature: str
+    what: str  # that such a model has, for messages
+    applies: Callable[["Model"], bool]
+    key: str | None = None  # which builds without the feature pass over; None if they do not load the file
+
+
 @dataclass(frozen=True)
 class Traits:
     """All that planning, repair and the checks may know of an architecture. It is true of any converter's files."""
@@ -32,6 +41,7 @@ class Traits:
     own_scales: tuple[str, ...] = ()  # parameters in a scale's slot, which every build applies
     is_70b: Callable[["Model"], bool] = lambda _: False  # as llama-quantize's mixes understand it
     fallbacks: Sequence[Callable[["Model"], Iterable[Fallback]]] = ()
+    needs: Sequence[Need] = ()  # `probe` measures each on a family whose tiny model has it
 
     # What llama.cpp's own converter does differently, to the same effect.
     peer_layouts: Mapping[str, Callable[["Model"], "Model"]] = field(default_factory=dict)  # by the feature needed
@@ -68,6 +78,9 @@ class Model:
     def fallbacks(self) -> list[Fallback]:
         """Those that it has not taken yet."""
         return [fallback for offer in self.traits.fallbacks for fallback in offer(self)]
+
+    def needs(self) -> list[Need]:
+        return [need for need in self.traits.needs if need.applies(self)]
 
     def falling_back(self, fallbacks: Iterable[Fallback]) -> "Model":
         model = replace(self)

@@ -34,7 +34,9 @@ def test_no_numbered_build_is_named_in_code():
 
 
 def test_the_families_of_an_architecture_agree_on_its_traits():
-    assert [each.name for each in all_families() if each.traits != traits_of(each.architecture)] == []
+    assert [
+        each.name for each in all_families() if each.has_layers and each.traits != traits_of(each.architecture)
+    ] == []
 
 
 def test_every_family_is_found_by_its_names():

@@ -3,7 +3,6 @@
 import json
 import math
 import os
-import re
 import unicodedata
 import zlib
 
@@ -13,6 +12,7 @@ import gguf_tools
 from tests.support.command import run
 from tests.support.files import read_tensors
 from tests.support.made import zoo_model
+from tests.support.measurements import RUNTIME_OF
 from tests.support.runtimes import PASSING_NMSE, RUNTIMES, error_against_fixture
 from tests.support.texts import AWKWARD
 from tests.support.vocabularies import disagreements, library_encoder
@@ -23,14 +23,13 @@ WHOLE_MATRIX = bool(os.environ.get("GGUF_TOOLS_ZOO_ALL"))
 SEED = int(os.environ.get("GGUF_TOOLS_ZOO_SEED") or 0)
 SPREAD = 4  # by default, one in so many of the further cases runs
 
-# Variants of a listed class that are refused, with the words of the refusal.
-REFUSED = {"mistral4": 'text_config.model_type is "mistral4"'}
 # Families that have no row. Their own tests build their models.
 WITHOUT_A_ROW = {"Mllama", "Phi-4-multimodal", "Whisper"}
 
 FAMILIES = json.loads(run("architectures", "--json", check=True).stdout)["families"]
 CLASSES = {name for family in FAMILIES for name in family["classes"]}
-TYPES = [name for name, model in MODELS.items() if model.published_class in CLASSES and name not in REFUSED]
+TYPES = [name for name, model in MODELS.items() if model.published_class in CLASSES and model.right_on]
+UNATTAINABLE = [name for name, model in MODELS.items() if not model.right_on]
 TEXTS = [unicodedata.normalize("NFC", text) for text in AWKWARD]  # llama.cpp has no normalizer
 
 
@@ -41,7 +40,6 @@ def is_in_spread(name, case):
 
 def judges(name, every_build=True):
     """The installed builds that its row names, newest first."""
-    assert MODELS[name].right_on, f"No build runs {name} rightly, so it must be refused."
     builds = [RUNTIMES[build] for build in MODELS[name].right_on if build in RUNTIMES]
     if not builds:
         pytest.skip(f"none of {MODELS[name].right_on} is in GGUF_TOOLS_BUILDS")
@@ -66,7 +64,10 @@ def test_with_no_flags(name, out):
 @pytest.mark.parametrize("name", TYPES)
 def test_in_f32(name, out):
     builds, source = judges(name, is_in_spread(name, "builds")), zoo_model(name, seed=SEED)
-    gguf_tools.convert(source, out, outtype="f32", sync=False)
+    report = gguf_tools.convert(source, out, outtype="f32", sync=False)
+    if is_in_spread(name, "builds"):  # whatever the summary promises must hold too
+        promised = list(RUNTIME_OF.values())[list(RUNTIME_OF).index(report.oldest_build) :]
+        builds = {*builds, *(RUNTIMES[build] for build in promised if build in RUNTIMES)}
     assert_right(source, out, builds, MODELS[name].f32_nmse)
 
 
@@ -86,9 +87,9 @@ def test_quantized(name, encoding, tmp_path, out):
     assert_right(source, gguf_tools.convert(latest, tmp_path / "repaired.gguf", sync=False).output, builds)
 
 
-@pytest.mark.parametrize("name", REFUSED)
-def test_a_variant_is_refused(name):
-    with pytest.raises(gguf_tools.UnsupportedError, match=re.escape(REFUSED[name])):
+@pytest.mark.parametrize("name", UNATTAINABLE)
+def test_what_no_build_runs_rightly_is_refused_with_the_reason(name):
+    with pytest.raises(gguf_tools.UnsupportedError, match=r"but llama\.cpp "):
         gguf_tools.plan(zoo_model(name, seed=SEED))
 
 

@@ -8,7 +8,7 @@ from gguf_tools import limits
 from gguf_tools.architectures.family import Family
 from gguf_tools.architectures.parts.feed_forward import INNER_WIDTH
 from gguf_tools.architectures.parts.general import Fixed, Keys
-from gguf_tools.architectures.parts.part import Fact, Group, Network, Part, number
+from gguf_tools.architectures.parts.part import Fact, Group, Network, Part, number, settle
 from gguf_tools.architectures.parts.towers import Tower, text_config
 from gguf_tools.architectures.scope import Scope, Slots
 from gguf_tools.gguf_file import Metadata
@@ -21,6 +21,7 @@ REPEATED = "model.language_model.language_model", "model.language_model.language
 BACKBONES = "model", "model.language_model", "language_model.model", "language_model", "", *REPEATED
 SILU = Fixed(hidden_act=("silu", "swish"))
 RMS_EPSILON = Keys({"attention.layer_norm_rms_epsilon": number("rms_norm_eps")})
+LAYER_NORM_EPSILON = Keys({"attention.layer_norm_epsilon": number("layer_norm_eps")})
 TINY = {
     "vocab_size": 320,
     "hidden_size": 256,
@@ -73,11 +74,13 @@ class Frame:
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Decoder(Family):
     parts: Sequence[Part]
-    defaults: Mapping[str, Any] = field(default_factory=dict)  # of transformers' config class
+    spellings: Mapping[str, str | Sequence[str]] = field(default_factory=dict)  # its config's words for Llama's keys
+    defaults: Mapping[str, Any] = field(default_factory=dict)  # of its config class; a function fills a null too
     activation: Part = SILU
     epsilon: Part = RMS_EPSILON
     inner_width: Fact[int] | None = INNER_WIDTH  # None leaves feed_forward_length to the parts
     centred_norms: bool = False  # their weights are stored as distances from one
+    norm_bias: Fact[bool] = False
     frame: Frame = field(default_factory=Frame)
     towers: Sequence[Tower] = ()  # with any, the config may hold the language model's as a section
     mtp: Callable[[Network, Part], None] | None = None  # adds a layer for multi-token prediction, given the others
@@ -86,7 +89,7 @@ class Decoder(Family):
     def describe(self, source: Scope, config: Settings) -> Model:
         for tower in self.towers:
             tower.leave_out(source)
-        net = self._network(source, (text_config(config) if self.towers else config).with_defaults(**self.defaults))
+        net = self._network(source, self._completed(text_config(config) if self.towers else config))
         inner = Keys({} if self.inner_width is None else {"feed_forward_length": self.inner_width})
         layers = Group([self.activation, self.epsilon, inner, *self.parts])
         layers.state(net)
@@ -105,6 +108,14 @@ class Decoder(Family):
         keys = {f"{self.architecture}.{key}": value for key, value in net.keys.items()}
         return Model(self.architecture, keys, net.slots, net.vocabulary, self.traits)
 
+    def _completed(self, config: Settings) -> Settings:
+        config = config.respelled(**self.spellings)
+        config = config.with_defaults(**{key: value for key, value in self.defaults.items() if not callable(value)})
+        for key, work_out in self.defaults.items():
+            if callable(work_out) and key not in config:
+                config = config.with_values(**{key: work_out(config)})
+        return config
+
     def _network(self, source: Scope, config: Settings) -> Network:
         config.expect("is_causal", True)
         return Network(
@@ -116,6 +127,7 @@ class Decoder(Family):
             vocabulary=config.integer("vocab_size", most=limits.VOCABULARY),
             context=config.integer("max_position_embeddings", most=1 << 31),
             centred_norms=self.centred_norms,
+            norm_bias=settle(self.norm_bias, config),
         )
 
 

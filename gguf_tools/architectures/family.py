@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from gguf_tools.architectures.scope import ConfigLedger, Ledger, Scope
 from gguf_tools.model import Model, Traits
@@ -23,6 +23,8 @@ class Family(ABC):
     tiny: Mapping[str, Any]  # the config of a model that is as small as llama.cpp allows and has every kind of slot
     traits: Traits = field(default_factory=Traits)  # the same in all families of an architecture
     tokenizer: Callable[[TokenizerFiles, int], Tokenizer] = read_tokenizer
+
+    has_layers: ClassVar[bool] = True  # of its own, and so traits and slots to measure
 
     @abstractmethod
     def describe(self, source: Scope, config: Settings) -> Model:

@@ -27,7 +27,7 @@ def all_families() -> list[Family]:
 
 
 def traits_of(architecture: str) -> Traits:
-    family = _find(architecture, lambda family: [family.architecture])
+    family = _find(architecture, lambda family: [family.architecture] * family.has_layers)
     return family.traits if family else Traits()
 
 

@@ -9,7 +9,7 @@ from gguf_tools.architectures.scope import stand_in
 from gguf_tools.findings import Verdict
 from gguf_tools.gguf_file import Entry, Header, PlacedTensor
 from gguf_tools.gguf_file.side_tensors import WITHOUT_INPUT_SCALE, is_stray_scale, read_side, weight_beside
-from gguf_tools.model import Fallback, Model, slot_of
+from gguf_tools.model import Fallback, Model, Need, slot_of
 from gguf_tools.options import PathLike
 from gguf_tools.planning.tensor import is_trivial
 from gguf_tools.storage import Reader
@@ -19,9 +19,11 @@ from gguf_tools.targets.target import resolve_target
 
 
 class Cause(StrEnum):
+    ARCHITECTURE = "architecture not loaded"
     TYPE = "type not loaded"
     LAYOUT = "layout not loaded"
     REFUSED = "scale refused"
+    KEY = "key ignored"
     IGNORED = "scale ignored"
     TWICE = "scale applied twice"
     AFTER_BIAS = "scale applied to the bias too"
@@ -29,8 +31,8 @@ class Cause(StrEnum):
 
 
 STATUSES = {  # the first that applies
-    "refused": (Cause.TYPE, Cause.LAYOUT, Cause.REFUSED),
-    "wrong": (Cause.IGNORED, Cause.TWICE, Cause.AFTER_BIAS),
+    "refused": (Cause.ARCHITECTURE, Cause.TYPE, Cause.LAYOUT, Cause.REFUSED),
+    "wrong": (Cause.KEY, Cause.IGNORED, Cause.TWICE, Cause.AFTER_BIAS),
     "unknown": (Cause.UNKNOWN,),
 }
 
@@ -43,13 +45,14 @@ class Contents:
     tensors: Mapping[str, Entry | PlacedTensor]
     trivial: Collection[str] = ()  # the weights whose side tensor is 1
     layouts: Collection[Fallback] = ()  # the ways in which it is laid out for newer builds
+    needs: Collection[Need] = ()
 
     @classmethod
     def read(cls, header: Header) -> "Contents":
         trivial = {name for name, scales in side_scales(header).items() if all(map(is_trivial, scales))}
         shapes = {name: stand_in(name, tensor.shape) for name, tensor in header.tensors.items()}
         model = Model(header.architecture, dict(header.metadata), shapes, 0, traits_of(header.architecture))
-        return cls(header.architecture, header.tensors, trivial, model.fallbacks())
+        return cls(header.architecture, header.tensors, trivial, model.fallbacks(), model.needs())
 
     def verdict(self, build: Build) -> Verdict:
         problems: dict[str, list[str]] = {}
@@ -60,6 +63,12 @@ class Contents:
         return Verdict(build.name, status, {cause: tuple(names) for cause, names in problems.items()})
 
     def _problems(self, build: Build) -> Iterator[tuple[str, Cause]]:
+        if build.effects.get(self.architecture) == {}:
+            yield self.architecture, Cause.ARCHITECTURE
+            return
+        for need in self.needs:
+            if need.feature not in build.features and self.architecture in build.effects:
+                yield need.key or need.what, Cause.KEY if need.key else Cause.LAYOUT
         for layout in self.layouts:
             if layout.feature not in build.features:
                 names = [name for name in self.tensors if name in layout.removed] or layout.metadata

@@ -7,13 +7,19 @@ from gguf_tools.cli.text import show, table
 
 
 def architectures(as_json: flags.Json = False) -> None:
-    """List the models that can be converted."""
-    from gguf_tools.architectures import all_families
+    """List the models that can be converted, and the llama.cpp builds that run them."""
+    from gguf_tools.architectures import all_families, measurements_of
 
-    families = all_families()
+    families = [(each, measurements_of(each.architecture).get("builds", [])) for each in all_families()]
     if as_json:
-        rows = [{"family": each.name, "architecture": each.architecture, "classes": each.classes} for each in families]
+        rows = [
+            {"family": each.name, "architecture": each.architecture, "classes": each.classes, "builds": builds}
+            for each, builds in families
+        ]
         print(json.dumps({"format": 1, "families": rows}, indent=1))
     else:
-        lines = [(each.name, each.architecture, ", ".join(each.classes)) for each in families]
-        show(table([("family", "in GGUF", "in config.json"), *lines]))
+        lines = [
+            (each.name, each.architecture, each.traits.runtime or " ".join(builds), ", ".join(each.classes))
+            for each, builds in families
+        ]
+        show(table([("family", "in GGUF", "runs on", "in config.json"), *lines]))

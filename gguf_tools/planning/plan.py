@@ -12,8 +12,8 @@ from gguf_tools.planning.type_keys import FILE_TYPES, file_type, history_keys, w
 from gguf_tools.planning.types import TypePolicy
 from gguf_tools.planning.unmet_options import check_overrides, imatrix_keys, unmet_requests, with_importance
 from gguf_tools.targets.builds import CACHE_SCALES, Build, apple_notes, known_builds
-from gguf_tools.targets.releases import DEFAULT_TARGET, NEWEST, PORTABLE_TARGET
-from gguf_tools.targets.target import Target, resolve_target
+from gguf_tools.targets.releases import NEWEST
+from gguf_tools.targets.target import Target, target_for
 
 NOTABLE_GROWTH = 1.1
 
@@ -34,7 +34,7 @@ class Plan:
 
 def make_plan(model: Model, policy: TypePolicy) -> Plan:
     policy = policy.narrowed(model)
-    target = resolve_target(PORTABLE_TARGET if model.traits.runtime else policy.writing.target, model.architecture)
+    target = target_for(model, policy.writing.target)
     model = model.falling_back(fallback for fallback in model.fallbacks() if not target.has(fallback.feature))
     chooser = Chooser(model, target, policy)
     check_overrides(model, policy)
@@ -72,9 +72,11 @@ def _growth(tensors: Sequence[PlannedTensor], chooser: Chooser) -> list[str]:
     """Says so if another target would give a much smaller file."""
     size = sum(tensor.entry.nbytes for tensor in tensors)
     sizes = {}
-    for name in (DEFAULT_TARGET, NEWEST):
-        other = replace(chooser, target=resolve_target(name, chooser.model.architecture))
-        sizes[name] = sum((other.choose(t.name, t.weight) if t.reason else t).entry.nbytes for t in tensors)
+    for choice in None, NEWEST:
+        other = replace(chooser, target=target_for(chooser.model, choice))
+        sizes[other.target.name] = sum(
+            (other.choose(t.name, t.weight) if t.reason else t).entry.nbytes for t in tensors
+        )
     least = min(sizes.values())
     if size <= NOTABLE_GROWTH * least:
         return []
@@ -98,14 +100,18 @@ def _oldest_build(tensors: Sequence[PlannedTensor], chooser: Chooser) -> str:
         scaled = {tensor.name.removesuffix("input_scale") + "weight" for tensor in tensors}
         if any(fallback.feature not in build.features for fallback in chooser.model.fallbacks()):
             return False
-        return build.runs(chooser.model.architecture) and all(
-            build.loads(tensor.type)
-            and (CACHE_SCALES in build.features or not tensor.name.endswith((".k_scale", ".v_scale")))
-            and not (
-                (tensor.fate is Fate.SIDE_TENSOR or tensor.name in scaled)
-                and alone.why_not_scale(tensor.name, tensor.type)
+        return (
+            build.runs(chooser.model.architecture)
+            and not build.lacks(chooser.model)
+            and all(
+                build.loads(tensor.type)
+                and (CACHE_SCALES in build.features or not tensor.name.endswith((".k_scale", ".v_scale")))
+                and not (
+                    (tensor.fate is Fate.SIDE_TENSOR or tensor.name in scaled)
+                    and alone.why_not_scale(tensor.name, tensor.type)
+                )
+                for tensor in tensors
             )
-            for tensor in tensors
         )
 
     oldest = chooser.target.name

@@ -1,7 +1,8 @@
 """Typed access to a JSON object that a stranger wrote."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from functools import reduce
 from typing import Any, TypeVar
 
 from gguf_tools import limits
@@ -23,8 +24,11 @@ KINDS = {
 class Settings:
     """A getter without a default requires its key. A null counts as absent."""
 
-    def __init__(self, values: Mapping[str, Any], file: str, path: str = "") -> None:
+    def __init__(
+        self, values: Mapping[str, Any], file: str, path: str = "", names: Mapping[str, str] | None = None
+    ) -> None:
         self.values, self.file, self.path = values, file, path
+        self.names = names or {}  # what the file calls a key, where that differs
 
     def __contains__(self, key: str) -> bool:
         return self.values.get(key) is not None
@@ -37,10 +41,21 @@ class Settings:
 
     def with_defaults(self, **defaults: object) -> "Settings":
         """Fills the keys that are left out, as a model's config class does. An explicit null stays."""
-        return Settings({**defaults, **self.values}, self.file, self.path)
+        return Settings({**defaults, **self.values}, self.file, self.path, self.names)
 
     def with_values(self, **values: object) -> "Settings":
-        return Settings({**self.values, **values}, self.file, self.path)
+        return Settings({**self.values, **values}, self.file, self.path, self.names)
+
+    def respelled(self, **spellings: str | Sequence[str]) -> "Settings":
+        """Each key takes the value of the first of its spellings that is there. One may be `section.key`."""
+        values, names = dict(self.values), dict(self.names)
+        for key, given in spellings.items():
+            choices = [given] if isinstance(given, str) else given
+            found = {name: self._section_of(name).values.get(name.rpartition(".")[2]) for name in (*choices, key)}
+            names[key] = next((name for name in found if found[name] is not None), choices[0])
+            if found[names[key]] is not None or names[key] in self.values:
+                values[key] = found[names[key]]
+        return Settings(values, self.file, self.path, names)
 
     def spelling(self, *keys: str) -> str:
         """The first of a key's spellings that is present."""
@@ -98,6 +113,9 @@ class Settings:
     def invalid(self, key: str, expected: str) -> SourceError:
         return SourceError(f"{self._statement(key)}, but must be {expected}. To go on, {self._correction(key)}.")
 
+    def _section_of(self, dotted: str) -> "Settings":
+        return reduce(Settings.section, dotted.split(".")[:-1], self)
+
     def _get(self, key: str, kind: type[T], default: T | None) -> T:
         value = self.values.get(key)
         if value is None and default is not None:
@@ -109,10 +127,14 @@ class Settings:
     def _statement(self, key: str) -> str:
         value = self.values.get(key)
         shown = KINDS[type(value)] if _is_large(value) else json.dumps(value, ensure_ascii=False)[:200]
-        return f"{self.file}: {self.path}{key} is {shown if key in self else 'missing'}"
+        return f"{self.file}: {self.path}{self.names.get(key, key)} is {shown if key in self else 'missing'}"
 
     def _correction(self, key: str) -> str:
-        return f"pass --set {self.path}{key}=VALUE" if self.file == "config.json" else "correct the file"
+        return (
+            f"pass --set {self.path}{self.names.get(key, key)}=VALUE"
+            if self.file == "config.json"
+            else "correct the file"
+        )
 
 
 def _is_large(value: object) -> bool:

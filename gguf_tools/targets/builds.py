@@ -7,6 +7,7 @@ from functools import cache
 
 from gguf_tools import ggml
 from gguf_tools.architectures import measurements_of
+from gguf_tools.model import Model
 from gguf_tools.targets.releases import RELEASES, Release
 
 CACHE_SCALES = "kv-cache-scales"
@@ -42,6 +43,14 @@ class Build:
     def runs(self, architecture: str) -> bool:
         return any(effect is not Effect.UNKNOWN for effect in self.effects.get(architecture, {}).values())
 
+    def lacks(self, model: Model) -> str | None:
+        """What it is known to lack for this model. Nothing is known of an architecture that was not measured."""
+        if model.architecture not in self.effects:
+            return None
+        if not self.effects[model.architecture]:
+            return f"the architecture {model.architecture}"
+        return next((need.what for need in model.needs() if need.feature not in self.features), None)
+
     def effect(self, architecture: str, slot: str, kind: ggml.TensorType, has_bias: bool) -> Effect:
         """On one particular weight."""
         effect = self.effects.get(architecture, {}).get(slot, Effect.UNKNOWN)
@@ -56,9 +65,10 @@ def known_builds(*architectures: str) -> tuple[Build, ...]:
     measured = {architecture: facts for architecture in architectures if (facts := measurements_of(architecture))}
 
     def build(release: Release) -> Build:
-        features, effects = set(release.features), {}
+        features, effects = set(release.features), dict[str, dict[str, Effect]]()
         for architecture, facts in measured.items():
             features.update(layout for layout, builds in facts.get("layouts", {}).items() if release.name in builds)
+            effects[architecture] = {}
             if release.name in facts["builds"]:
                 column, rows = facts["builds"].index(release.name), facts["scales"].items()
                 effects[architecture] = {

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gguf_tools import ggml
-from gguf_tools.errors import OptionError
+from gguf_tools.errors import OptionError, UnsupportedError
+from gguf_tools.model import Model
 from gguf_tools.options import PathLike
 from gguf_tools.targets.builds import Build, Effect, known_builds
 from gguf_tools.targets.profiles import read_profile
@@ -64,4 +65,32 @@ def resolve_target(choice: PathLike | None, *architectures: str) -> Target:
     raise OptionError(
         f"--target: {name} is unknown. Give portable, {NEWEST}, a build number such as {DEFAULT_TARGET}, "
         "or a file from `probe`."
+    )
+
+
+def target_for(model: Model, choice: PathLike | None) -> Target:
+    """Without a choice, the default, or else the oldest later build that runs the model."""
+    if model.traits.runtime:
+        return resolve_target(PORTABLE_TARGET)
+    target, known = resolve_target(choice, model.architecture), known_builds(model.architecture)
+    # A number below all known ones has no more than the oldest has. `portable` names no build.
+    judges = known if target.builds == (PORTABLE,) and target.name != PORTABLE_TARGET else target.builds
+    lacking = next(filter(None, (build.lacks(model) for build in judges)), None)
+    if lacking is None:
+        return target
+    able = next(
+        (
+            name
+            for name in RELEASES
+            if not any(each.lacks(model) for each in resolve_target(name, model.architecture).builds)
+        ),
+        None,
+    )
+    if able is None:
+        raise UnsupportedError(f"The model: has {lacking}, which no known llama.cpp runs. Try a newer gguf-tools.")
+    if choice is None:
+        return resolve_target(able, model.architecture)
+    raise UnsupportedError(
+        f"--target: {target.name} is not known to run {lacking}. "
+        f"Give --target {able}, or a profile of a build that does."
     )

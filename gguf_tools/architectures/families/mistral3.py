@@ -2,16 +2,14 @@
 
 from dataclasses import replace
 
-from gguf_tools.architectures.decoder import BACKBONES, TINY, Decoder
+from gguf_tools.architectures.decoder import Decoder
 from gguf_tools.architectures.families.llama import LLAMA_ROTARY, MISTRAL, MISTRAL_WINDOW, UNBIASED_ATTENTION
 from gguf_tools.architectures.family import Family
 from gguf_tools.architectures.parts.feed_forward import FeedForward
 from gguf_tools.architectures.parts.part import Network
 from gguf_tools.architectures.parts.rope import Rope
-from gguf_tools.architectures.parts.towers import Tower, text_config
-from gguf_tools.architectures.scope import Scope
-from gguf_tools.model import Model
-from gguf_tools.storage import Settings
+from gguf_tools.architectures.parts.towers import Tower
+from gguf_tools.architectures.wrapper import Wrapper
 
 MINISTRAL3_DEFAULTS = {
     "head_dim": 128,
@@ -60,20 +58,21 @@ MINISTRAL3 = Decoder(
 )
 
 
-class Mistral3(Family):
-    def describe(self, source: Scope, config: Settings) -> Model:
-        Tower("vision", ["vision_tower", "multi_modal_projector"]).leave_out(source)
-        has_head = source.has("lm_head.weight") or source.has("language_model.lm_head.weight")
-        has_embedding = any(source.scope(body).has("embed_tokens.weight") for body in BACKBONES)
-        text = text_config(config.with_defaults(tie_word_embeddings=not (has_head and has_embedding)))
-        text.expect("model_type", "mistral", "ministral", "ministral3")
-        decoder = MINISTRAL3 if text.text("model_type", "mistral") == "ministral3" else MISTRAL
-        return replace(decoder, architecture=self.architecture, traits=self.traits).describe(source, text)
+class Mistral3(Wrapper):
+    def inner(self, model_type: str) -> Family:
+        """Every dense Mistral in it gets this architecture, as from llama.cpp's converter."""
+        family = super().inner(model_type)
+        return replace(family, architecture=self.architecture, traits=self.traits) if family is MISTRAL else family
 
 
-TINY_WRAPPED = {"text_config": TINY, "tie_word_embeddings": False}
+MISTRAL3 = Mistral3(
+    "Mistral 3",
+    "mistral3",
+    ["Mistral3ForConditionalGeneration"],
+    ["mistral3"],
+    text_types=["mistral", "ministral", "ministral3", "mistral4"],
+    towers=[Tower("vision", ["vision_tower", "multi_modal_projector"])],
+)
 
-FAMILIES = [
-    MINISTRAL3,
-    Mistral3("Mistral 3", "mistral3", ["Mistral3ForConditionalGeneration"], ["mistral3"], tiny=TINY_WRAPPED),
-]
+
+FAMILIES = [MINISTRAL3, MISTRAL3]

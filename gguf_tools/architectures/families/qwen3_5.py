@@ -12,7 +12,8 @@ from gguf_tools.architectures.parts.general import PRE_NORMS_AS_NAMED, ByLayer, 
 from gguf_tools.architectures.parts.mtp import ABSENT_MTP, NOT_RUN, add_mtp_layer, without_mtp
 from gguf_tools.architectures.parts.part import Network, Part, Rule, integer, linear
 from gguf_tools.architectures.parts.recurrence import is_from_mlx
-from gguf_tools.architectures.parts.rope import Rotary, rope_parameters
+from gguf_tools.architectures.parts.rope import Rotary
+from gguf_tools.architectures.parts.sections import InterleavedSections
 from gguf_tools.architectures.parts.towers import Tower
 from gguf_tools.architectures.parts.windows import full_layers, period_of
 from gguf_tools.architectures.scope import Slots
@@ -63,20 +64,8 @@ def interval(net: Network) -> None:
     net.keys["full_attention_interval"] = period_of(net, _full(net))
 
 
-@Rule
-def sections(net: Network) -> None:
-    """How many frequencies follow an image's time, height and width. They take turns, and in text all are one."""
-    parameters, pairs = rope_parameters(net.config), ROTARY.read(net.config).width // 2
-    counts = parameters.list_of("mrope_section", int) or [11, 11, 10]
-    if len(counts) != 3 or not all(0 < count <= 4096 for count in counts):
-        raise parameters.invalid("mrope_section", "three counts from 1 to 4,096")
-    if any(turn >= 3 * counts[turn % 3] for turn in range(min(pairs, sum(counts)))):
-        net.source.warn(
-            f"mrope_section {counts} would leave frequencies unrotated in llama.cpp, and was evened out. "
-            "Text is exact; positions within images differ."
-        )
-        counts = [len(range(axis, pairs, 3)) for axis in range(3)]
-    net.keys["rope.dimension_sections"] = [*counts, 0]
+ROTARY = Rotary(partial=True, also=("mrope_section", "mrope_interleaved"))
+SECTIONS = InterleavedSections(ROTARY, (11, 11, 10))
 
 
 def _parts(delta_net: DeltaNet, feed_forward: Part) -> list[Part]:
@@ -129,7 +118,6 @@ def absent_mtp(model: Model) -> Model:
     return replace(model, slots=model.falling_back(model.fallbacks()).slots)
 
 
-ROTARY = Rotary(partial=True, also=("mrope_section", "mrope_interleaved"))
 MIXTURE = Mixture(
     [
         ALL_LAYERS_ROUTE,
@@ -173,7 +161,7 @@ QWEN3_5 = QWEN3_NEXT.variant(
     ["qwen3_5", "qwen3_5_text"],
     architecture="qwen35",
     defaults=DEFAULTS | {"num_key_value_heads": 4},
-    parts=[*_parts(DeltaNet(), FeedForward()), sections],
+    parts=[*_parts(DeltaNet(), FeedForward()), SECTIONS],
     traits=TRAITS,
     tiny=TINY_DENSE,
 )
@@ -183,7 +171,7 @@ QWEN3_5_MOE = QWEN3_NEXT.variant(
     ["qwen3_5_moe", "qwen3_5_moe_text"],
     architecture="qwen35moe",
     defaults=DEFAULTS | {"num_key_value_heads": 2, "num_experts_per_tok": 8},
-    parts=[*_parts(DeltaNet(), MIXTURE), sections],
+    parts=[*_parts(DeltaNet(), MIXTURE), SECTIONS],
     traits=replace(TRAITS, peer_layouts={**TRAITS.peer_layouts, ABSENT_MTP: absent_mtp}),
 )
 

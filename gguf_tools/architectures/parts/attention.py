@@ -1,6 +1,7 @@
 """Attention with a projection for each of Q, K and V, or one for all."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -43,44 +44,68 @@ class Heads:
         }
 
 
+class Modules(NamedTuple):
+    """The stored names within an attention block."""
+
+    q: str = "q_proj"
+    k: str = "k_proj"
+    v: str = "v_proj"
+    output: str = "o_proj"
+    q_norm: str = "q_norm"
+    k_norm: str = "k_norm"
+
+
 @dataclass(frozen=True)
 class Attention(Part):
     bias: Fact[bool] = False  # on Q, K and V
     output_bias: Fact[bool] = False
     qk_norm: Fact[str] = ""  # "head" for one norm that each head uses, or "whole" for one that spans them all
-    pair_halves: bool = False  # llama.cpp rotates neighbouring rows in this architecture
+    pair_halves: bool = False  # llama.cpp rotates neighbouring rows in this architecture, and the source halves
+    split_pairs: bool = False  # the other way round
+    rotated: Fact[int] = 0  # the rows of a head that either reorders, if not all
     gated: bool = False  # each head's queries are followed by the gate of its output
     divides: bool = False  # llama.cpp knows no other head size than the width over the count
     fused: str = ""  # the module that holds Q, K and V, which then share a slot too
     module: str = "self_attn"
+    names: Modules = field(default_factory=Modules)
 
     def state(self, net: Network) -> None:
         heads = Heads.read(net.config)
         if self.bias is False:
             net.config.expect("attention_bias", False)
+        if (self.pair_halves or self.split_pairs) and not self.rotated and heads.size % 2:
+            raise net.config.invalid("head_dim", "even, so that it can rotate")
         if self.divides and heads.width != net.width:
             raise net.config.unsupported("head_dim", "llama.cpp needs this model's heads to add up to hidden_size")
         net.keys |= heads.metadata
 
     def slots(self, net: Network, layer: Scope, index: int) -> Slots:
-        scope, heads = layer.scope(self.module), Heads.read(net.config)
-        yield from self._inputs(net, scope, heads)
-        yield from linear(
-            scope, "o_proj", "attn_output", net.width, heads.width, bias=settle(self.output_bias, net.config)
-        )
-        if span := settle(self.qk_norm, net.config):
-            yield from net.norms(scope, heads.size if span == "head" else heads.width, attn_q_norm="q_norm")
-            yield from net.norms(scope, heads.size if span == "head" else heads.kv_width, attn_k_norm="k_norm")
+        scope, heads, bias = layer.scope(self.module), Heads.read(net.config), settle(self.output_bias, net.config)
+        yield from self.inputs(net, scope, heads)
+        yield from linear(scope, self.names.output, "attn_output", net.width, heads.width, bias=bias)
+        span = settle(self.qk_norm, net.config)
+        for letter, name, count in ("q", self.names.q_norm, heads.count), ("k", self.names.k_norm, heads.kv_count):
+            spanned = {"": 0, "head": 1, "whole": count}[span]
+            for slot, weight in net.norms(scope, spanned * heads.size, **{f"attn_{letter}_norm": name}) if span else ():
+                order = self.order(net, spanned, heads.size)
+                yield slot, weight if order is None else weight.rows(order)
 
-    def _inputs(self, net: Network, scope: Scope, heads: Heads) -> Slots:
+    def inputs(self, net: Network, scope: Scope, heads: Heads) -> Slots:
         bias = settle(self.bias, net.config)
         if self.fused:
             yield from linear(scope, self.fused, "attn_qkv", heads.width + 2 * heads.kv_width, net.width, bias=bias)
             return
         for letter, count in ("q", heads.count * (1 + self.gated)), ("k", heads.kv_count), ("v", heads.kv_count):
-            order = paired_halves(count, heads.size) if self.pair_halves and letter != "v" else None
-            rows = count * heads.size
-            yield from linear(scope, f"{letter}_proj", f"attn_{letter}", rows, net.width, bias=bias, order=order)
+            name, order = getattr(self.names, letter), None if letter == "v" else self.order(net, count, heads.size)
+            yield from linear(scope, name, f"attn_{letter}", count * heads.size, net.width, bias=bias, order=order)
+
+    def order(self, net: Network, count: int, size: int) -> Array | None:
+        """Of the rows of so many heads of queries or keys."""
+        if not self.pair_halves and not self.split_pairs:
+            return None
+        turned = paired_halves(1, settle(self.rotated, net.config) or size)
+        head = np.concatenate([turned if self.pair_halves else turned.argsort(), np.arange(len(turned), size)])
+        return np.arange(count * size).reshape(count, size)[:, head].ravel()
 
 
 def paired_halves(heads: int, head_size: int) -> Array:

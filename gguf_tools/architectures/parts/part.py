@@ -25,6 +25,7 @@ class Network:
     context: int
     stored_layers: Sequence[int]  # the number under which each layer is stored
     centred_norms: bool  # their weights are stored as distances from one
+    norm_bias: bool
     keys: Metadata = field(default_factory=dict)  # without the architecture's name
     slots: dict[str, Weight] = field(default_factory=dict)
     _known: dict[object, Any] = field(default_factory=dict)
@@ -44,6 +45,8 @@ class Network:
         for slot, name in names.items():
             weight = scope.take(f"{name}.weight", width)
             yield f"{slot}.weight", weight.map(lambda values: values + 1) if self.centred_norms else weight
+            if self.norm_bias:
+                yield f"{slot}.bias", scope.take(f"{name}.bias", width)
 
 
 class Part:

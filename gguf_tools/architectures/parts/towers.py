@@ -22,12 +22,12 @@ class Tower:
                 place.drop(f"{module}.", f"the {self.kind} tower, which is no part of the language model. {advice}")
 
 
-def text_config(config: Settings) -> Settings:
+def text_config(config: Settings, section: str = "text_config") -> Settings:
     """The language model's part of a config that may be multimodal.
 
     Either may tie the head: transformers 4 went by the part, and 5 goes by the whole.
     """
-    text, key = config.section("text_config"), "tie_word_embeddings"
+    text, key = config.section(section), "tie_word_embeddings"
     if not text:
         return config
     if key not in config or text.flag(key, False):

@@ -1,9 +1,10 @@
 """Sliding windows, and other layers that are cheaper than full attention and alternate with it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Literal
 
-from gguf_tools.architectures.parts.part import Network, Part
+from gguf_tools.architectures.parts.part import Fact, Network, Part, integer, settle
 from gguf_tools.storage import Settings
 
 FULL, SLIDING = "full_attention", "sliding_attention"
@@ -29,6 +30,26 @@ class NoWindow(Part):
             "sliding window, so longer texts would differ from the source."
         )
         net.context = window
+
+
+@dataclass(frozen=True)
+class SlidingWindow(Part):
+    """Some layers slide. llama.cpp is `told` which by a list or by their period, or takes `period` for granted."""
+
+    period: Fact[int]  # without layer_types, the last of every so many has full attention
+    told: Literal["nothing", "period", "list"]
+    size: Fact[int] = field(default=integer("sliding_window", most=1 << 31))
+
+    def state(self, net: Network) -> None:
+        period = settle(self.period, net.config)
+        full = full_layers(net, SLIDING, period)
+        net.keys["attention.sliding_window"] = settle(self.size, net.config)
+        if self.told == "list":
+            net.keys["attention.sliding_window_pattern"] = [not is_full for is_full in full]
+        elif self.told == "period":
+            net.keys["attention.sliding_window_pattern"] = period_of(net, full)
+        elif full != _every(period, net.layers):
+            raise net.config.unsupported("layer_types", f"llama.cpp has full attention in the last of every {period}")
 
 
 def full_layers(net: Network, other: str, period: int) -> list[bool]:

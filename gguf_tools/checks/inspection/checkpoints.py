@@ -16,7 +16,7 @@ def inspect_checkpoint(path: PathLike, choices: Choices) -> Inspection:
     plan = make_plan(source.model, policy)
     entries = {tensor.name: tensor.entry for tensor in plan.tensors}
     layouts = [layout for layout in source.model.fallbacks() if not layout.removed.isdisjoint(entries)]
-    contents = Contents(plan.architecture, entries, layouts=layouts)
+    contents = Contents(plan.architecture, entries, layouts=layouts, needs=source.model.needs())
     return Inspection(
         path=source.folder.label,
         kind="checkpoint",

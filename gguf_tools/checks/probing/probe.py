@@ -37,7 +37,9 @@ def probe(
 
 def measure(runtime: Runtime, architectures: Collection[str], device: Device = CPU) -> Build:
     try:
-        return _measure(runtime, [each for each in all_families() if each.architecture in architectures], device)
+        return _measure(
+            runtime, [each for each in all_families() if each.has_layers and each.architecture in architectures], device
+        )
     except OSError as error:
         raise OutputError(
             f"{runtime.folder}: cannot hold the test models ({error.strerror or error}). Set TMPDIR to another folder."
@@ -62,7 +64,9 @@ def _measure(runtime: Runtime, families: list[Family], device: Device) -> Build:
         for feature, laid_out in layouts(model):
             trial = Trial(runtime, Specimen(laid_out), device)
             if trial.plain is not None:
-                features.update([feature] if feature else [])
+                features.update(
+                    [feature] if feature else [], (need.feature for need in laid_out.needs() if trial.meets(need))
+                )
                 found |= trial.effects([slot for slot in trial.specimen.slots if slot not in found], scaled_types)
         known = effects.setdefault(family.architecture, {})
         known |= {slot: _both(effect, known.get(slot, effect)) for slot, effect in found.items()}

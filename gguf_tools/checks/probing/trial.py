@@ -10,6 +10,7 @@ from gguf_tools.checks.probing.runtime import CPU, Device, RefusedError, Runtime
 from gguf_tools.checks.probing.specimen import PROMPT, ScratchFile, Specimen, Tensors, floats
 from gguf_tools.gguf_file import Metadata
 from gguf_tools.gguf_file.side_tensors import WITHOUT_INPUT_SCALE
+from gguf_tools.model import Need
 from gguf_tools.storage import Array
 from gguf_tools.targets.builds import Effect
 
@@ -34,15 +35,22 @@ class Trial:
         self._file = ScratchFile(runtime.folder / "specimen.gguf")  # so the trial before this one is over
         self.plain = self.logits({})
 
-    def logits(self, changes: Tensors, keys: Metadata | None = None) -> Array | None:
+    def logits(self, changes: Tensors, keys: Metadata | None = None, without: str = "") -> Array | None:
         """None if the runtime refuses the specimen with these changes."""
         self.runtime.watch.check()
-        self._file.write(self.specimen.metadata | (keys or {}), (self.specimen.tensors | changes).values())
+        kept = {key: value for key, value in self.specimen.metadata.items() if key != without}
+        self._file.write(kept | (keys or {}), (self.specimen.tensors | changes).values())
         try:
             return self.runtime.run(self._file.path, PROMPT, device=self.device).logits
         except RefusedError as refusal:
             self.complaint = str(refusal)
             return None
+
+    def meets(self, need: Need) -> bool:
+        """A build that reads a key gives other logits without it, or none."""
+        if need.key is None:
+            return True
+        return distance(self.logits({}, without=f"{self.specimen.model.architecture}.{need.key}"), self.plain) > VISIBLE
 
     def effects(self, slots: Collection[str], types: Collection[ggml.TensorType]) -> dict[str, Effect]:
         """`types` are those with side tensors that the runtime loads."""
