@@ -29,8 +29,6 @@ LACKING = {
     "--dspark": "exports a draft model alone",
     "--ple-only": "exports the per-layer embeddings alone",
     "--no-ple": "leaves out the per-layer embeddings",
-    "--mistral-format": "reads Mistral's own layout",
-    "--disable-mistral-community-chat-template": "is for Mistral's own layout",
     "--sentence-transformers-dense-modules": "is for embedding models",
     "--fuse-gate-up-exps": "fuses the experts' projections",
     "--fuse-qkv": "fuses the attention's projections",
@@ -79,7 +77,8 @@ def _parser() -> argparse.ArgumentParser:
         "--no-mtp --no-nextn": "leave out the layers for multi-token prediction",
         "--print-supported-models": "list the classes that can be converted",
         "--verbose": "list every tensor",
-        "--use-temp-file --no-lazy": "accepted, and without effect",
+        "--mistral-format": "read params.json and consolidated.safetensors, even beside transformers' files",
+        "--use-temp-file --no-lazy --disable-mistral-community-chat-template": "accepted, and without effect",
     }.items():
         add(*flags.split(), action="store_true", help=meaning)
     for flag in LACKING:
@@ -128,6 +127,8 @@ def _convert(arguments: argparse.Namespace, notices: Notices) -> Report:
     if not remote and not os.path.isdir(model):
         raise SourceError(f"{model}: is not a folder. Give a checkpoint's folder, or a hub id with --remote.")
     source = (model if "@" in model else f"{model}@main") if remote else Path(model)
+    if arguments.mistral_format and not remote:
+        source = min(Path(model).glob("consolidated*.safetensors"), default=source)
     out = arguments.outfile or Path(f"{model.replace('/', '-')}-{{ftype}}.gguf" if remote else model)
     request = pipeline.Request(replace(writing, narrows_f32=True), naming=partial(_named, out))
     return pipeline.convert(source, reading, [request], Running(), Watch(display=progress_display), notices)[0]

@@ -8,6 +8,7 @@ from typing import Any
 
 from gguf_tools.errors import ConversionError, SourceError, UnsupportedError
 from gguf_tools.options import HUB_ID, InMemory, PathLike, is_hub_id, is_url
+from gguf_tools.sources.consolidated import PARAMS, as_config, is_consolidated, with_usual_scales, with_usual_tokenizer
 from gguf_tools.sources.local import local_folder
 from gguf_tools.sources.memory import memory_folder
 from gguf_tools.sources.shards import read_tensors
@@ -25,6 +26,7 @@ class Checkpoint:
 def open_checkpoint(folder: Folder, tensors: dict[str, StoredTensor] | None = None) -> Checkpoint:
     """`tensors` are those of a source that has them outside its folder."""
     tensors, header_notes = read_tensors(folder) if tensors is None else (tensors, [])
+    tensors = with_usual_scales(tensors) if is_consolidated(folder) else tensors
     beside = "adapter_config.json" in folder
     warnings = ("The LoRA adapter beside the weights was not applied. Merge it first, if it is not merged.",) * beside
     return Checkpoint(unwrapped(tensors), header_notes, warnings)
@@ -32,9 +34,10 @@ def open_checkpoint(folder: Folder, tensors: dict[str, StoredTensor] | None = No
 
 def read_config(folder: Folder, overrides: Mapping[str, Any]) -> Settings:
     """`overrides` has dotted keys, such as rope_parameters.factor."""
-    if "config.json" not in folder:
+    name = PARAMS if is_consolidated(folder) else "config.json"
+    if name not in folder:
         raise _no_config(folder)
-    values = dict(folder.read_settings("config.json").values)
+    values = dict(folder.read_settings(name).values)
     for key, value in overrides.items():
         *path, leaf = key.split(".")
         section = values
@@ -43,7 +46,7 @@ def read_config(folder: Folder, overrides: Mapping[str, Any]) -> Settings:
             section[step] = dict(inner) if isinstance(inner, dict) else {}
             section = section[step]
         section[leaf] = value
-    return Settings(values, "config.json")
+    return as_config(Settings(values, name)) if name == PARAMS else Settings(values, name)
 
 
 def _no_config(folder: Folder) -> ConversionError:
@@ -51,11 +54,6 @@ def _no_config(folder: Folder) -> ConversionError:
         return UnsupportedError(
             f"{folder.label}: is a LoRA adapter, not a whole model. Merge it into its base with PEFT's "
             "merge_and_unload and convert that, or use llama.cpp's convert_lora_to_gguf.py."
-        )
-    if "params.json" in folder:
-        return UnsupportedError(
-            f"{folder.label}: has params.json but no config.json, so it is in Meta's or Mistral's own layout. "
-            "Convert the model's transformers release instead."
         )
     return SourceError(f"{folder.label}: has no config.json. Give the folder that holds it and the safetensors files.")
 
@@ -66,10 +64,10 @@ def open_folder(source: PathLike | InMemory, stream: bool = False) -> Folder:
     if isinstance(source, str) and (is_url(source) or is_hub_id(source)):  # a Path never is either
         from gguf_tools.sources.hub.repository import hub_folder
 
-        return hub_folder(without_url(source), keep=not stream)
+        return with_usual_tokenizer(hub_folder(without_url(source), keep=not stream))
     if isinstance(source, str) and HUB_ID.fullmatch(source) and not os.path.lexists(source):
         raise SourceError(f"{source}: does not exist. Check the path; if it is a model on the hub, give {source}@main.")
-    return local_folder(Path(source))
+    return with_usual_tokenizer(local_folder(Path(source)))
 
 
 def without_url(source: PathLike) -> str:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from gguf_tools import limits
 from gguf_tools.errors import ConversionError, Problems, SourceError, UnsupportedError
+from gguf_tools.sources.consolidated import STEM, is_consolidated
 from gguf_tools.sources.memory import need_torch
 from gguf_tools.sources.safetensors import Shard, read_header, too_many_tensors
 from gguf_tools.storage import Blob, Folder, LocalFile, Reader, Settings, StoredTensor
@@ -93,6 +94,9 @@ def _too_many(folder: Folder) -> SourceError:
 
 
 def _find_format(folder: Folder) -> Format:
+    if is_consolidated(folder):
+        present = [name for name in folder.files if name.startswith(STEM) and name.endswith(".safetensors")]
+        return Format(f"{STEM}.safetensors", f"{STEM}.safetensors.index.json", present, read_header)
     present = [name for name in folder.files if name.endswith(".safetensors") and not name.startswith(NOT_THE_MODEL)]
     pickled = [name for name in folder.files if name.startswith("pytorch_model") and name.endswith(".bin")]
     if present or not (pickled or PICKLED_INDEX in folder):
