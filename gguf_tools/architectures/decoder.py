@@ -11,6 +11,7 @@ from gguf_tools.architectures.parts.general import Fixed, Keys
 from gguf_tools.architectures.parts.part import Fact, Group, Network, Part, number, settle
 from gguf_tools.architectures.parts.towers import Tower, text_config
 from gguf_tools.architectures.scope import Scope, Slots
+from gguf_tools.errors import UnsupportedError
 from gguf_tools.gguf_file import Metadata
 from gguf_tools.model import Model
 from gguf_tools.storage import Settings
@@ -45,30 +46,56 @@ class Frame:
     bodies: Sequence[str] = BACKBONES
     embeddings: Sequence[str] = ("embed_tokens",)
     layers: Sequence[str] = ("layers",)
-    norm: str = "norm"
+    norm: str = "norm"  # the final one; none if it has no weights
     untied: bool = False  # llama.cpp cannot use the embedding as the head
     spare_rows: int = 0  # of the embedding, which no text has and the head lacks
+    tied: bool = False  # llama.cpp can use nothing else
+    heads: Sequence[str] = ("lm_head", "language_model.lm_head")  # from the top, not within the body
+    head_bias: Fact[bool] = False
+    positions: Fact[str] = ""  # an embedding of each position in the context
+    embedding_norm: str = ""
+
+    def body(self, source: Scope) -> Scope:
+        return source.locate(f"{self.norm or self.embeddings[0]}.weight", *self.bodies)
 
     def ends(self, net: Network) -> Slots:
-        place, is_tied = (
-            net.source.locate("lm_head.weight", "", "language_model"),
-            net.config.flag("tie_word_embeddings", False),
-        )
-        names = [f"{name}.weight" for name in self.embeddings]
-        name = next(filter(net.body.has, names), names[0])
+        head, table = net.source.locate("weight", *self.heads), net.body.locate("weight", *self.embeddings)
+        is_tied = net.config.flag("tie_word_embeddings", False)
         # Of two tied names, safetensors keeps the first in the alphabet.
-        only_head = is_tied and not net.body.has(name) and place.has("lm_head.weight")
+        only_head = is_tied and not table.has("weight") and head.has("weight")
         if only_head:
-            stored = place.take("lm_head.weight", net.vocabulary, net.width)
+            stored = head.take("weight", net.vocabulary, net.width)
         else:
-            stored = net.body.take(name, net.vocabulary + self.spare_rows, net.width)
+            stored = table.take("weight", net.vocabulary + self.spare_rows, net.width)
         embedding = stored.rows(range(net.vocabulary)) if self.spare_rows else stored
         yield "token_embd.weight", embedding
-        yield from net.norms(net.body, net.width, output_norm=self.norm)
-        if not is_tied or (not only_head and _has_own_head(place, stored)):
-            yield "output.weight", place.take("lm_head.weight", net.vocabulary, net.width)
+        if positions := settle(self.positions, net.config):
+            yield "position_embd.weight", net.body.take(f"{positions}.weight", net.context, net.width)
+        norms = {"token_embd_norm": self.embedding_norm, "output_norm": self.norm}
+        yield from net.norms(net.body, net.width, **{slot: name for slot, name in norms.items() if name})
+        if not only_head and self._has_own_head(net, head, stored):
+            yield "output.weight", head.take("weight", net.vocabulary, net.width)
         elif self.untied:
             yield "output.weight", embedding
+        if settle(self.head_bias, net.config):
+            yield "output.bias", head.take("bias", net.vocabulary)
+
+    def _has_own_head(self, net: Network, head: Scope, embedding: Weight) -> bool:
+        """What is stored counts for more than a config that ties it."""
+        is_tied = net.config.flag("tie_word_embeddings", False)
+        if (is_tied or self.tied) and (stored := head.peek("weight")) and stored.is_copy_of(embedding):
+            head.drop("weight", "a copy of the embedding, to which the head is tied")
+            return False
+        if is_tied and not head.has("weight"):
+            return False
+        if self.tied:
+            raise UnsupportedError(
+                f"{head.prefix}weight: is a head of its own, but llama.cpp runs this architecture only with the "
+                "embedding as its head. No GGUF can hold this model."
+            )
+        if is_tied:
+            head.warn("The config ties the head to the embedding, but a different head is stored. It was kept.")
+        return True
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -121,7 +148,7 @@ class Decoder(Family):
         return Network(
             source,
             config,
-            body=source.locate(f"{self.frame.norm}.weight", *self.frame.bodies),
+            body=self.frame.body(source),
             width=config.integer("hidden_size"),
             stored_layers=range(config.integer("num_hidden_layers", most=limits.LAYERS)),
             vocabulary=config.integer("vocab_size", most=limits.VOCABULARY),
@@ -129,14 +156,3 @@ class Decoder(Family):
             centred_norms=self.centred_norms,
             norm_bias=settle(self.norm_bias, config),
         )
-
-
-def _has_own_head(place: Scope, embedding: Weight) -> bool:
-    """Though the config ties it."""
-    if not place.has("lm_head.weight"):
-        return False
-    if (stored := place.peek("lm_head.weight")) and stored.is_copy_of(embedding):
-        place.drop("lm_head.weight", "a copy of the embedding, to which the head is tied")
-        return False
-    place.warn("The config ties the head to the embedding, but a different head is stored. It was kept.")
-    return True
