@@ -132,7 +132,7 @@ class Settings:
     def _correction(self, key: str) -> str:
         return (
             f"pass --set {self.path}{self.names.get(key, key)}=VALUE"
-            if self.file == "config.json"
+            if self.file in ("config.json", "params.json")
             else "correct the file"
         )
 
