@@ -19,10 +19,14 @@ from gguf_tools.weights import Weight
 
 # Some releases of transformers 5 repeat the wrapper's name when they save a multimodal model.
 REPEATED = "model.language_model.language_model", "model.language_model.language_model.language_model"
-BACKBONES = "model", "model.language_model", "language_model.model", "language_model", "", *REPEATED
+BACKBONES = "model", "model.language_model", "language_model.model", "language_model", "model.text_model", "", *REPEATED
 SILU = Fixed(hidden_act=("silu", "swish"))
+# llama.cpp has only the tanh form, which is as close to the exact one as its own table of GELU is to either.
+GELU = Fixed(hidden_act=("gelu", "gelu_new", "gelu_fast", "gelu_pytorch_tanh"))
+SQUARED_RELU = Fixed(hidden_act="relu2")
 RMS_EPSILON = Keys({"attention.layer_norm_rms_epsilon": number("rms_norm_eps")})
 LAYER_NORM_EPSILON = Keys({"attention.layer_norm_epsilon": number("layer_norm_eps")})
+TORCH_EPSILON = Keys({"attention.layer_norm_epsilon": 1e-5})  # where the config has no say
 TINY = {
     "vocab_size": 320,
     "hidden_size": 256,
@@ -35,8 +39,14 @@ TINY = {
     "rms_norm_eps": 1e-5,
     "tie_word_embeddings": False,
 }
+TINY_UNGROUPED = TINY | {"num_key_value_heads": 4}
 TINY_MIXTURE = TINY | {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 256}
 TINY_SIGMOID = TINY_MIXTURE | {"num_hidden_layers": 2, "first_k_dense_replace": 1, "n_group": 1, "topk_group": 1}
+
+
+def four_times_the_width(config: Settings) -> int:
+    """The inner width that older configs leave unsaid."""
+    return 4 * config.integer("hidden_size")
 
 
 @dataclass(frozen=True)

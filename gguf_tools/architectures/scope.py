@@ -8,7 +8,7 @@ import numpy as np
 
 from gguf_tools import limits
 from gguf_tools.errors import ConversionError, Problems, SourceError
-from gguf_tools.storage import Folder
+from gguf_tools.storage import Folder, Reader
 from gguf_tools.weights import Inventory, Weight, computed, stack
 
 Slots = Iterator[tuple[str, Weight]]
@@ -126,6 +126,15 @@ class Scope:
     def drop(self, start: str, reason: str) -> None:
         """Leaves out whatever begins so and is not taken."""
         self.ledger.reasons[self.prefix + start] = reason
+
+    def drop_if_zero(self, end: str, reason: str) -> None:
+        """Leaves out the vectors that end so, hold only zeros and are not taken. It reads them."""
+        inventory = self.ledger.inventory
+        with Reader() as reader:
+            for name, weight in inventory.weights.items():
+                is_meant = name.startswith(self.prefix) and name.endswith(end) and name not in inventory.dispensable
+                if is_meant and isinstance(weight, Weight) and len(weight.shape) == 1 and not weight.load(reader).any():
+                    inventory.dispensable[name] = reason
 
     def warn(self, text: str) -> None:
         self.ledger.warnings.append(text)

@@ -93,6 +93,10 @@ class ByLayer(Part):
         return Group(self.kinds[self.kind_of(net, index)]).slots(net, layer, index)
 
 
+# Zero is llama.cpp's word for no limit.
+CLAMPED_QKV = Keys({"attention.clamp_kqv": lambda config: config.number("clip_qkv") if "clip_qkv" in config else 0.0})
+# Attention and the feed-forward block run side by side, on the same input.
+PARALLEL_NORM = Norms(attn_norm="input_layernorm")
 PRE_NORMS = Norms(attn_norm="input_layernorm", ffn_norm="post_attention_layernorm")
 # The same two, in the architectures for which llama.cpp has kept transformers' name of the second.
 PRE_NORMS_AS_NAMED = Norms(attn_norm="input_layernorm", post_attention_norm="post_attention_layernorm")
