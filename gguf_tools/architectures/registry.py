@@ -53,6 +53,7 @@ def find_family(config: Settings, chosen: str | None = None) -> Family:
     if not classes and not model_type:
         raise UnsupportedError("config.json: names no architectures and no model_type. Pass --architecture NAME.")
     name = classes[0] if classes else model_type
+    _refuse_if_unrunnable(name, "config.json")
     refusal = (
         f"config.json: the architecture {name} is not supported; `gguf-convert architectures` lists those that are."
     )
@@ -69,8 +70,17 @@ def _named(chosen: str) -> Family:
     names = {name: each for each in all_families() for name in (each.name, *each.model_types, *each.classes)}
     if family := {name.lower(): family for name, family in names.items()}.get(chosen.lower()):
         return family
+    _refuse_if_unrunnable(chosen, "--architecture")
     nearest = difflib.get_close_matches(chosen[:100], names, 1, 0)[0]
     raise OptionError(f"--architecture: {chosen} is unknown. The nearest known one is {nearest}.")
+
+
+def _refuse_if_unrunnable(name: str, subject: str) -> None:
+    from gguf_tools.architectures.families._unrunnable import DIFFERENCES
+
+    for names, difference in DIFFERENCES.items():
+        if name in names:
+            raise UnsupportedError(f"{subject}: {name} {difference}. No GGUF of it is right: use another runtime.")
 
 
 def _of_class(name: str) -> Family | None:

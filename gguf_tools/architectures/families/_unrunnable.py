@@ -1,0 +1,9 @@
+"""Models that llama.cpp loads and computes differently, whatever the file says. They have no family."""
+
+# By classes and model types.
+DIFFERENCES = {
+    ("PhiMoEForCausalLM", "PhimoeForCausalLM", "phimoe"): (
+        "has LayerNorm and weighs its experts with SparseMixer, but llama.cpp runs it with RMSNorm and a plain softmax"
+    ),
+    ("BitNetForCausalLM", "bitnet"): "gates its feed-forward blocks with a squared ReLU, but llama.cpp uses SiLU there",
+}
