@@ -1,11 +1,11 @@
-"""Qwen2, Qwen3 and Qwen3-MoE."""
+"""Qwen2 and Qwen3, dense and with experts."""
 
-from gguf_tools.architectures.decoder import TINY_MIXTURE, Decoder
+from gguf_tools.architectures.decoder import TINY_MIXTURE, Decoder, Frame
 from gguf_tools.architectures.parts.attention import Attention
-from gguf_tools.architectures.parts.experts import ALL_LAYERS_ROUTE, Experts, Mixture, Router
+from gguf_tools.architectures.parts.experts import ALL_LAYERS_ROUTE, Experts, Mixture, Router, SharedExperts
 from gguf_tools.architectures.parts.feed_forward import FeedForward
-from gguf_tools.architectures.parts.general import PRE_NORMS
-from gguf_tools.architectures.parts.part import Network
+from gguf_tools.architectures.parts.general import PRE_NORMS, Fixed
+from gguf_tools.architectures.parts.part import Network, flag, integer
 from gguf_tools.architectures.parts.rope import Rotary
 from gguf_tools.architectures.parts.windows import FULL, NoWindow
 from gguf_tools.model import Traits
@@ -32,6 +32,29 @@ QWEN2 = Decoder(
     parts=[PRE_NORMS, Attention(bias=True, divides=True), Rotary(), NoWindow(slides_in_some_layer), FeedForward()],
     traits=Traits(is_70b=lambda model: model.count("block_count") == 80),
 )
+QWEN2_MOE = Decoder(
+    "Qwen2-MoE",
+    "qwen2moe",
+    ["Qwen2MoeForCausalLM"],
+    ["qwen2_moe"],
+    defaults=DEFAULTS | {"num_experts_per_tok": 4, "num_key_value_heads": 16},
+    parts=[
+        PRE_NORMS,
+        Attention(bias=flag("qkv_bias", True), divides=True),
+        Rotary(),
+        NoWindow(slides),
+        Fixed(norm_topk_prob=False, decoder_sparse_step=1, mlp_only_layers=[]),
+        Mixture(
+            [
+                Router(),
+                Experts(),
+                SharedExperts(integer("shared_expert_intermediate_size"), "shared_expert", gate="shared_expert_gate"),
+            ]
+        ),
+    ],
+    frame=Frame(untied=True),
+    tiny=TINY_MIXTURE | {"shared_expert_intermediate_size": 256},
+)
 QWEN3 = Decoder(
     "Qwen3",
     "qwen3",
@@ -56,4 +79,4 @@ QWEN3_MOE = Decoder(
     tiny=TINY_MIXTURE | {"norm_topk_prob": True},
 )
 
-FAMILIES = [QWEN2, QWEN3, QWEN3_MOE]
+FAMILIES = [QWEN2, QWEN2_MOE, QWEN3, QWEN3_MOE]

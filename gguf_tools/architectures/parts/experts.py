@@ -5,11 +5,25 @@ from dataclasses import dataclass, field
 
 from gguf_tools import limits
 from gguf_tools.architectures.parts.feed_forward import GATED, FeedForward, projection_shape, projections
-from gguf_tools.architectures.parts.general import ByLayer, Fixed, Keys, Tensor
-from gguf_tools.architectures.parts.part import Fact, Group, Network, Part, Rule, flag, integer, linear, number, settle
+from gguf_tools.architectures.parts.general import ByLayer, Fixed, Keys
+from gguf_tools.architectures.parts.part import (
+    Fact,
+    Group,
+    Network,
+    Part,
+    Rule,
+    Tensors,
+    flag,
+    integer,
+    linear,
+    number,
+    settle,
+)
 from gguf_tools.architectures.scope import Scope, Slots
 from gguf_tools.storage import Settings
 from gguf_tools.weights import Weight
+
+Names = str | Sequence[str]  # of several, the stored one counts
 
 MLX_STACKS = "switch_mlp", "experts.switch_glu", "experts"
 SIGMOID_GATING = 2  # llama.cpp's number for it
@@ -18,6 +32,10 @@ EXPERT_WIDTH = integer("moe_intermediate_size")
 
 def expert_count(config: Settings) -> int:
     return config.integer(config.spelling("num_experts", "num_local_experts", "n_routed_experts"), most=limits.EXPERTS)
+
+
+def _stored(scope: Scope, names: Names, ending: str = "") -> str:
+    return names if isinstance(names, str) else next((name for name in names if scope.has(name + ending)), names[0])
 
 
 @dataclass(frozen=True)
@@ -32,16 +50,23 @@ class Mixture(Group):
 
 @dataclass(frozen=True)
 class Router(Part):
-    name: str = "gate"
+    name: Names = "gate"
     bias: bool = False
 
     def slots(self, net: Network, layer: Scope, index: int) -> Slots:
-        return linear(layer, self.name, "ffn_gate_inp", expert_count(net.config), net.width, bias=self.bias)
+        name = _stored(layer, self.name, ".weight")
+        return linear(layer, name, "ffn_gate_inp", expert_count(net.config), net.width, bias=self.bias)
 
 
-def choice_bias(name: str = "gate.e_score_correction_bias") -> Part:
-    """It decides which experts are picked, but not their weights."""
-    return Tensor("exp_probs_b.bias", name, [expert_count])
+def choice_bias(name: Names = "gate.e_score_correction_bias", slot: str = "exp_probs_b.bias") -> Part:
+    """It decides which experts are picked, but not their weights. Some store it as a matrix of one row."""
+
+    def take(net: Network, layer: Scope, index: int) -> Slots:
+        stored, count = _stored(layer, name), expert_count(net.config)
+        is_row = (weight := layer.peek(stored)) and weight.shape == (1, count)
+        yield slot, layer.take(stored, 1, count).reshape(count) if is_row else layer.take(stored, count)
+
+    return Tensors(take)
 
 
 @dataclass(frozen=True)
@@ -50,7 +75,7 @@ class Experts(Part):
 
     width: Fact[int] = EXPERT_WIDTH
     names: Mapping[str, str] = field(default_factory=GATED.copy)
-    input_major: bool = False  # fused ones are stored [expert, in, out]
+    input_major: bool | None = False  # fused ones are stored [expert, in, out]; None if they may be either way
     outer_width: Fact[int] = 0  # of their inputs and outputs, if that is not the model's
     used_key: str = "num_experts_per_tok"
 
@@ -88,8 +113,10 @@ class Experts(Part):
                 yield f"ffn_{role}_exps.weight", moe.scope("experts").take_each(f"{name}.weight", *shape)
 
     def _fused(self, scope: Scope, count: int, width: int, inner: int) -> Slots:
+        input_major = _is_input_major(scope, width, inner) if self.input_major is None else self.input_major
+
         def take(name: str, rows: int, columns: int) -> Weight:
-            if self.input_major:
+            if input_major:
                 return scope.take(name, count, columns, rows).transpose()
             return scope.take(name, count, rows, columns)
 
@@ -102,12 +129,19 @@ class Experts(Part):
         yield "ffn_down_exps.weight", take("down_proj", width, inner)
 
 
+def _is_input_major(experts: Scope, width: int, inner: int) -> bool:
+    """A square stack cannot show which way round it lies, but of the two fused ones at most one is square."""
+    name, shape = ("gate_up_proj", (width, 2 * inner)) if width == inner else ("down_proj", (inner, width))
+    stored = experts.peek(name)
+    return stored is not None and stored.shape[1:] == shape
+
+
 @dataclass(frozen=True)
 class SharedExperts(Part):
     """As one dense block."""
 
     width: Fact[int]
-    module: str = "shared_experts"
+    module: Names = "shared_experts"
     names: Mapping[str, str] = field(default_factory=GATED.copy)
     gate: str = ""  # the module that weighs their output
     states_width: bool = True  # or llama.cpp works it out
@@ -119,8 +153,8 @@ class SharedExperts(Part):
     def slots(self, net: Network, layer: Scope, index: int) -> Slots:
         if self.gate:
             yield "ffn_gate_inp_shexp.weight", layer.take(f"{self.gate}.weight", 1, net.width).reshape(net.width)
-        inner = settle(self.width, net.config)
-        yield from projections(layer.scope(self.module), net.width, inner, self.names, suffix="_shexp")
+        inner, module = settle(self.width, net.config), _stored(layer, self.module, f".{self.names['down']}.weight")
+        yield from projections(layer.scope(module), net.width, inner, self.names, suffix="_shexp")
 
 
 @Rule
@@ -154,7 +188,7 @@ SIGMOID_MIXTURE = dense_first(
         [
             Fixed(scoring_func="sigmoid", topk_method="noaux_tc", moe_layer_freq=1, swiglu_limit=None),
             Router(),
-            choice_bias(),
+            choice_bias(("gate.e_score_correction_bias", "e_score_correction_bias")),
             Experts(),
             SharedExperts(lambda config: SHARED_COUNT(config) * EXPERT_WIDTH(config), states_width=False),
             Keys({"expert_shared_count": SHARED_COUNT}),

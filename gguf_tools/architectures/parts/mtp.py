@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from gguf_tools import limits
 from gguf_tools.architectures.parts.part import Network, Part, linear
 from gguf_tools.architectures.scope import Scope, Slots
 from gguf_tools.gguf_file import Metadata
@@ -14,6 +15,11 @@ NOT_RUN = "MTP layers of a kind or number that llama.cpp does not run; they only
 NOT_LOADED = "the MTP layer, which only drafts tokens, and which the target cannot load. --target latest keeps it"
 ABSENT_MTP = "absent-mtp"  # the feature of loading a file that counts such a layer and lacks it
 PER_LAYER_KEYS = "attention.head_count_kv", "feed_forward_length"
+NORMS_APART = {
+    "nextn.enorm": "pre_fc_norm_embedding",
+    "nextn.hnorm": "pre_fc_norm_hidden",
+    "nextn.shared_head_norm": "norm",
+}
 
 
 def add_mtp_layer(net: Network, stored: Scope, slots: Slots, declared: bool, per_layer: Metadata | None = None) -> None:
@@ -28,22 +34,42 @@ def add_mtp_layer(net: Network, stored: Scope, slots: Slots, declared: bool, per
         net.keys |= {"block_count": net.layers + 1, "nextn_predict_layers": 1, **(per_layer or {})}
 
 
-def one_more_layer(net: Network, layers: Part) -> None:
+def one_more_layer(net: Network, layers: Part, final_norm: str = "shared_head.norm") -> None:
     """As DeepSeek V3 stores it, with or without an embedding and a head of its own."""
-    layer, width = net.body.scope(f"layers.{net.layers}"), net.width
+    layer, width, count = net.body.scope(f"layers.{net.layers}"), net.width, _declared_count(net)
     if layer.has("input_layernorm.weight") and not layer.has("enorm.weight"):
         return  # an ordinary layer too many, which the accounting refuses
 
     def slots() -> Slots:
         yield from layers.slots(net, layer, net.layers)
         yield from linear(layer, "eh_proj", "nextn.eh_proj", width, 2 * width)
-        for name in "enorm", "hnorm", "shared_head.norm":
-            yield f"nextn.{name.replace('.', '_')}.weight", layer.take(f"{name}.weight", width)
+        for slot, name in ("enorm", "enorm"), ("hnorm", "hnorm"), ("shared_head_norm", final_norm):
+            yield f"nextn.{slot}.weight", layer.take(f"{name}.weight", width)
         for name in "embed_tokens", "shared_head.head":
             if layer.has(f"{name}.weight"):
                 yield from linear(layer, name, f"nextn.{name.replace('.', '_')}", net.vocabulary, width)
 
-    add_mtp_layer(net, layer, slots(), net.config.integer("num_nextn_predict_layers", 0, least=0) > 0)
+    add_mtp_layer(net, layer, slots(), count > 0)
+    for index in range(1, count):
+        net.body.drop(f"layers.{net.layers + index}.", NOT_RUN)
+
+
+def layer_apart(net: Network, layers: Part) -> None:
+    """As Qwen3-Next stores it: beside the model, and without an embedding or a head."""
+    mtp, count = net.source.locate("fc.weight", "mtp", "model.mtp", "model.language_model.mtp"), _declared_count(net)
+
+    def slots() -> Slots:
+        yield from layers.slots(net, mtp.scope("layers.0"), net.layers)
+        yield from linear(mtp, "fc", "nextn.eh_proj", net.width, 2 * net.width)
+        yield from net.norms(mtp, net.width, **NORMS_APART)
+        for index in range(1, count):
+            mtp.drop(f"layers.{index}.", NOT_RUN)
+
+    add_mtp_layer(net, mtp, slots(), count > 0)
+
+
+def _declared_count(net: Network) -> int:
+    return net.config.integer("num_nextn_predict_layers", 0, least=0, most=limits.LAYERS)
 
 
 def without_mtp(model: Model, why: str = NOT_LOADED) -> Iterator[Fallback]:

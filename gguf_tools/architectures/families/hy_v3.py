@@ -1,0 +1,84 @@
+"""Hy3: Qwen3's attention, and a shared expert beside routed ones that are picked by a biased sigmoid."""
+
+from functools import partial
+
+from gguf_tools import limits
+from gguf_tools.architectures.decoder import TINY_SIGMOID, Decoder
+from gguf_tools.architectures.parts.attention import Attention
+from gguf_tools.architectures.parts.experts import (
+    EXPERT_WIDTH,
+    SHARED_COUNT,
+    SIGMOID_GATING,
+    Experts,
+    Mixture,
+    Router,
+    SharedExperts,
+    choice_bias,
+)
+from gguf_tools.architectures.parts.feed_forward import FeedForward
+from gguf_tools.architectures.parts.general import PRE_NORMS, ByLayer, Fixed, Keys
+from gguf_tools.architectures.parts.mtp import one_more_layer, without_mtp
+from gguf_tools.architectures.parts.part import Network, flag, number
+from gguf_tools.architectures.parts.rope import Rotary
+from gguf_tools.model import Traits
+
+DEFAULTS = {
+    "head_dim": 128,
+    "max_position_embeddings": 131072,
+    "n_shared_experts": 1,
+    "num_experts_per_tok": 8,
+    "num_key_value_heads": 8,
+    "rms_norm_eps": 1e-5,
+    "rope_theta": 11158840.0,
+    "router_scaling_factor": 2.826,
+}
+DENSE, SPARSE = "dense", "sparse"
+
+
+def _kinds(net: Network) -> list[str]:
+    """With one more for multi-token prediction. llama.cpp goes by the tensors, so any order will do."""
+    leading = net.config.integer("first_k_dense_replace", 1, least=0, most=limits.LAYERS)
+    kinds = net.config.list_of("mlp_layer_types", str) or ([DENSE] * leading + [SPARSE] * net.layers)
+    if len(kinds) < net.layers or not {DENSE, SPARSE}.issuperset(kinds):
+        raise net.config.invalid("mlp_layer_types", f"a list of {net.layers} items, each {DENSE} or {SPARSE}")
+    return [*kinds[: net.layers], SPARSE]
+
+
+# The first of two names is the published one, and the second transformers' own.
+MIXTURE = Mixture(
+    [
+        Fixed(moe_router_use_sigmoid=True, moe_router_enable_expert_bias=True),
+        Router(("router.gate", "gate")),
+        choice_bias(("expert_bias", "e_score_correction_bias"), slot="exp_probs_b"),
+        Experts(),
+        SharedExperts(lambda config: SHARED_COUNT(config) * EXPERT_WIDTH(config), ("shared_mlp", "shared_experts")),
+        Keys(
+            {
+                "expert_gating_func": SIGMOID_GATING,
+                "expert_weights_scale": number("router_scaling_factor"),
+                "expert_weights_norm": flag("route_norm", True),
+            }
+        ),
+    ]
+)
+
+HY_V3 = Decoder(
+    "Hy3",
+    "hy_v3",
+    ["HYV3ForCausalLM"],
+    ["hy_v3"],
+    spellings={"n_shared_experts": "num_shared_experts"},
+    defaults=DEFAULTS,
+    parts=[
+        Fixed(qk_norm=True, mlp_bias=False),
+        PRE_NORMS,
+        Attention(qk_norm="head"),
+        Rotary(),
+        ByLayer(lambda net, index: net.once(_kinds)[index], {DENSE: [FeedForward()], SPARSE: [MIXTURE]}),
+    ],
+    mtp=partial(one_more_layer, final_norm="final_layernorm"),
+    traits=Traits(fallbacks=[without_mtp]),
+    tiny=TINY_SIGMOID | {"num_nextn_predict_layers": 1},
+)
+
+FAMILIES = [HY_V3]
