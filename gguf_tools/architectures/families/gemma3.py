@@ -4,10 +4,9 @@ from gguf_tools.architectures.decoder import TINY, Decoder
 from gguf_tools.architectures.parts.attention import Attention, Heads
 from gguf_tools.architectures.parts.feed_forward import FeedForward
 from gguf_tools.architectures.parts.general import SANDWICH_NORMS, Adjusted, Fixed
-from gguf_tools.architectures.parts.part import Network, Rule
-from gguf_tools.architectures.parts.rope import BASIC_SCALINGS, read_rope
+from gguf_tools.architectures.parts.part import Network, Rule, integer
 from gguf_tools.architectures.parts.towers import Tower
-from gguf_tools.architectures.parts.windows import FULL, SLIDING, full_layers, period_of, ropes_by_kind
+from gguf_tools.architectures.parts.windows import SlidingWindow, TwoRopes
 from gguf_tools.weights import Weight
 
 # Published configs leave out whatever equals these.
@@ -25,6 +24,9 @@ DEFAULTS = {
 }
 LAYERS_OF_27B = 62
 GELU = Fixed(hidden_activation="gelu_pytorch_tanh")
+WINDOW = SlidingWindow(
+    integer("sliding_window_pattern", 6), "period", integer("sliding_window", 4096, most=1 << 31), optional=True
+)
 
 
 def scale_queries(net: Network, norm: Weight) -> Weight:
@@ -43,27 +45,6 @@ def final_cap(net: Network) -> None:
     net.keys[key] = net.config.number(key) if key in net.config else 0.0
 
 
-@Rule
-def two_ropes(net: Network) -> None:
-    config, by_kind, size = net.config, ropes_by_kind(net.config), Heads.read(net.config).size
-    base = by_kind.section(FULL).number("rope_theta", config.number("rope_theta", 1e6))
-    scaling = config.section("rope_scaling") or by_kind.section(FULL)
-    net.keys |= read_rope(config, size, BASIC_SCALINGS, parameters=scaling.with_defaults(rope_theta=base)).metadata
-
-    period = period_of(net, full_layers(net, SLIDING, config.integer("sliding_window_pattern", 6)))
-    if period == 1:
-        return
-    if "rope.scaling.attn_factor" in net.keys:
-        key = scaling.spelling("attention_factor", "mscale")
-        raise scaling.unsupported(key, "llama.cpp would apply it to the sliding layers too")
-    local = by_kind.section(SLIDING).with_defaults(rope_theta=config.number("rope_local_base_freq", 1e4))
-    net.keys |= {
-        "rope.freq_base_swa": read_rope(config, size, {}, parameters=local).base,
-        "attention.sliding_window": config.integer("sliding_window", 4096, most=1 << 31),
-        "attention.sliding_window_pattern": period,
-    }
-
-
 GEMMA3 = Decoder(
     "Gemma 3",
     "gemma3",
@@ -75,7 +56,7 @@ GEMMA3 = Decoder(
         SANDWICH_NORMS,
         Adjusted([Attention(qk_norm="head")], {"attn_q_norm.weight": scale_queries}),
         final_cap,
-        two_ropes,
+        TwoRopes(WINDOW, bases=(1e6, 1e4)),
         FeedForward(),
     ],
     activation=GELU,

@@ -4,8 +4,8 @@ from gguf_tools.architectures.decoder import TINY_MIXTURE, Decoder, Frame
 from gguf_tools.architectures.parts.attention import Attention
 from gguf_tools.architectures.parts.experts import Experts, Mixture, Router, expert_count
 from gguf_tools.architectures.parts.feed_forward import INNER_WIDTH
-from gguf_tools.architectures.parts.general import PRE_NORMS_AS_NAMED, Fixed, Tensor
-from gguf_tools.architectures.parts.part import Network, Rule, integer, settle
+from gguf_tools.architectures.parts.general import PRE_NORMS_AS_NAMED, Fixed
+from gguf_tools.architectures.parts.part import Network, Rule, settle
 from gguf_tools.architectures.parts.rope import BASIC_SCALINGS, YARN_KEYS, Rotary, Scaling, yarn
 from gguf_tools.architectures.parts.windows import FULL, SLIDING
 from gguf_tools.architectures.scope import Scope, Slots
@@ -58,8 +58,7 @@ GPT_OSS = Decoder(
         Fixed(attention_bias=True),
         alternating_window,
         PRE_NORMS_AS_NAMED,
-        Attention(bias=True, output_bias=True),
-        Tensor("attn_sinks.weight", "self_attn.sinks", [integer("num_attention_heads")]),
+        Attention(bias=True, output_bias=True, sinks=["sinks"]),
         Rotary(SCALINGS, default=DEFAULT_ROPE),
         Mixture([Router("router", bias=True), InterleavedExperts(INNER_WIDTH)]),
     ],

@@ -1,14 +1,18 @@
 """Sliding windows, and other layers that are cheaper than full attention and alternate with it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from gguf_tools import limits
+from gguf_tools.architectures.parts.attention import Heads
 from gguf_tools.architectures.parts.part import Fact, Network, Part, integer, settle
+from gguf_tools.architectures.parts.rope import BASIC_SCALINGS, Rope, Scaling, read_rope
 from gguf_tools.storage import Settings
 
 FULL, SLIDING = "full_attention", "sliding_attention"
 USABLE_CONTEXT = 2047  # the smallest window of a published model that is run without it
+LAYER_COUNT = integer("num_hidden_layers", most=limits.LAYERS)
 
 
 @dataclass(frozen=True)
@@ -39,10 +43,17 @@ class SlidingWindow(Part):
     period: Fact[int]  # without layer_types, the last of every so many has full attention
     told: Literal["nothing", "period", "list"]
     size: Fact[int] = field(default=integer("sliding_window", most=1 << 31))
+    optional: bool = False  # llama.cpp also runs the architecture with no sliding layer
+
+    def full(self, net: Network) -> list[bool]:
+        return full_layers(net, SLIDING, settle(self.period, net.config))
 
     def state(self, net: Network) -> None:
-        period = settle(self.period, net.config)
-        full = full_layers(net, SLIDING, period)
+        period, full = settle(self.period, net.config), self.full(net)
+        if all(full) and self.optional:
+            return
+        if all(full):
+            raise net.config.unsupported("layer_types", "llama.cpp needs at least one sliding layer")
         net.keys["attention.sliding_window"] = settle(self.size, net.config)
         if self.told == "list":
             net.keys["attention.sliding_window_pattern"] = [not is_full for is_full in full]
@@ -50,6 +61,70 @@ class SlidingWindow(Part):
             net.keys["attention.sliding_window_pattern"] = period_of(net, full)
         elif full != _every(period, net.layers):
             raise net.config.unsupported("layer_types", f"llama.cpp has full attention in the last of every {period}")
+
+
+@dataclass(frozen=True)
+class TwoRopes(Part):
+    """A window, and a rope for each kind of layer. llama.cpp scales only that of the full layers."""
+
+    window: SlidingWindow
+    bases: tuple[float, float]  # of full and of sliding layers, where the config gives none
+    sliding_base_key: str = "rope_local_base_freq"  # as transformers 4 spells it, beside rope_theta
+    scalings: Mapping[str, Scaling] = field(default_factory=BASIC_SCALINGS.copy)
+    partial: bool = False
+    shares_gain: bool = True  # llama.cpp applies the full layers' attention factor to the sliding ones too
+
+    def state(self, net: Network) -> None:
+        rope = self.full_rope(net.config)
+        net.keys |= rope.metadata
+        net.slots |= rope.slots
+        net.source.ledger.warnings += rope.warnings
+        if not all(self.window.full(net)):
+            if self.shares_gain and "rope.scaling.attn_factor" in rope.metadata:
+                key = rope.parameters.spelling("attention_factor", "mscale")
+                raise rope.parameters.unsupported(key, "llama.cpp would apply it to the sliding layers too")
+            sliding = self.sliding_rope(net.config)
+            net.keys["rope.freq_base_swa"] = sliding.base
+            if self.partial:
+                net.keys["rope.dimension_count_swa"] = sliding.width
+        self.window.state(net)
+
+    def full_rope(self, config: Settings) -> Rope:
+        own = ropes_by_kind(config).section(FULL)
+        parameters = (config.section("rope_scaling") or own).with_defaults(
+            rope_theta=own.number("rope_theta", config.number("rope_theta", self.bases[0])),
+            partial_rotary_factor=own.values.get("partial_rotary_factor"),
+        )
+        return read_rope(config, Heads.read(config).size, self.scalings, parameters=parameters, partial=self.partial)
+
+    def sliding_rope(self, config: Settings) -> Rope:
+        base = config.number(self.sliding_base_key, self.bases[1])
+        parameters = ropes_by_kind(config).section(SLIDING).with_defaults(rope_theta=base)
+        return read_rope(config, Heads.read(config).size, {}, parameters=parameters, partial=self.partial)
+
+
+@dataclass(frozen=True)
+class NoRope(Part):
+    """Layers whose positions llama.cpp does not rotate, whatever the file says. The config must agree."""
+
+    key: str  # of a list with a number for each layer: zero for those without rope
+    layers: Callable[[Network], list[bool]]  # whether each is one of llama.cpp's
+    which: str  # those layers, in words
+
+    def state(self, net: Network) -> None:
+        listed = net.config.list_of(self.key, float)
+        if listed and [not item for item in listed] != self.layers(net):
+            raise net.config.unsupported(self.key, f"llama.cpp does without rope in {self.which}, and in no other")
+
+
+def full_where(is_full: Callable[[int, int], bool]) -> Callable[[Settings], list[str]]:
+    """A default for layer_types that is no plain period. `is_full` gets a layer's index and the count of layers."""
+
+    def layer_types(config: Settings) -> list[str]:
+        count = LAYER_COUNT(config)
+        return [FULL if is_full(index, count) else SLIDING for index in range(count)]
+
+    return layer_types
 
 
 def full_layers(net: Network, other: str, period: int) -> list[bool]:
