@@ -6,7 +6,7 @@ from typing import Literal
 
 from gguf_tools import limits
 from gguf_tools.architectures.parts.attention import Heads
-from gguf_tools.architectures.parts.part import Fact, Network, Part, integer, settle
+from gguf_tools.architectures.parts.part import Fact, Network, Part, Rule, integer, settle
 from gguf_tools.architectures.parts.rope import BASIC_SCALINGS, Rope, Scaling, read_rope
 from gguf_tools.storage import Settings
 
@@ -157,3 +157,11 @@ def ropes_by_kind(config: Settings) -> Settings:
     if flat := set(by_kind) - {FULL, SLIDING}:
         raise by_kind.unsupported(min(flat), f"it belongs under {FULL} or {SLIDING}")
     return by_kind
+
+
+@Rule
+def flat_rope_is_full(net: Network) -> None:
+    """Where rope_parameters has no section for a kind of layer, it is the rope of the full ones."""
+    parameters = net.config.section("rope_parameters")
+    if parameters and FULL not in parameters and SLIDING not in parameters:
+        net.config = net.config.with_values(rope_parameters={FULL: parameters.values})
