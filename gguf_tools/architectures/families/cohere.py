@@ -1,14 +1,14 @@
 """Cohere's Command models, in which attention and the feed-forward block run side by side after one norm."""
 
 from gguf_tools.architectures.decoder import LAYER_NORM_EPSILON, TINY, Decoder, Frame
-from gguf_tools.architectures.parts.attention import Attention, Heads
+from gguf_tools.architectures.parts.attention import Attention
 from gguf_tools.architectures.parts.feed_forward import FeedForward
 from gguf_tools.architectures.parts.general import PARALLEL_NORM, Fixed, Keys, When
-from gguf_tools.architectures.parts.part import Group, Network, Rule, Tensors, flag, integer, number
+from gguf_tools.architectures.parts.heads import NormOfEachHead
+from gguf_tools.architectures.parts.part import Group, Network, Rule, flag, integer, number
 from gguf_tools.architectures.parts.rope import Rotary
 from gguf_tools.architectures.parts.towers import Tower
 from gguf_tools.architectures.parts.windows import SlidingWindow
-from gguf_tools.architectures.scope import Scope, Slots
 from gguf_tools.architectures.wrapper import Wrapper
 
 DEFAULTS = {
@@ -22,6 +22,7 @@ DEFAULTS = {
 }
 LAYERS_OF_PLUS = 64
 HAS_HEAD_NORMS = flag("use_qk_norm")
+HEAD_NORMS = NormOfEachHead(lambda layer, letter, *shape: layer.take(f"self_attn.{letter}_norm.weight", *shape))
 
 
 @Rule
@@ -34,14 +35,6 @@ def head_norms_by_depth(net: Network) -> None:
     if HAS_HEAD_NORMS(net.config) != (net.layers >= LAYERS_OF_PLUS):
         why = f"llama.cpp has these norms in the models of {LAYERS_OF_PLUS} layers or more, and in no others"
         raise net.config.unsupported("use_qk_norm", why)
-
-
-@Tensors
-def head_norms(net: Network, layer: Scope, index: int) -> Slots:
-    """Each head has its own."""
-    heads = Heads.read(net.config)
-    for letter, count in ("q", heads.count), ("k", heads.kv_count):
-        yield f"attn_{letter}_norm.weight", layer.take(f"self_attn.{letter}_norm.weight", count, heads.size)
 
 
 @Rule
@@ -64,7 +57,7 @@ COMMAND_R = Decoder(
         COMMON,
         Attention(divides=True),
         head_norms_by_depth,
-        When([head_norms], HAS_HEAD_NORMS),
+        When([HEAD_NORMS], HAS_HEAD_NORMS),
         longer_context,
         FeedForward(),
     ],

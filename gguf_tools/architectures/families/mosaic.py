@@ -2,11 +2,12 @@
 
 from gguf_tools import limits
 from gguf_tools.architectures.decoder import GELU, LAYER_NORM_EPSILON, TINY, TORCH_EPSILON, Decoder, Frame
-from gguf_tools.architectures.parts.attention import Attention, Heads, Modules
+from gguf_tools.architectures.parts.attention import Attention, Modules
 from gguf_tools.architectures.parts.experts import Experts, Router, expert_count
 from gguf_tools.architectures.parts.feed_forward import INNER_WIDTH, UNGATED, FeedForward
-from gguf_tools.architectures.parts.general import CLAMPED_QKV, Fixed, Keys, Norms
-from gguf_tools.architectures.parts.part import Network, Rule, Tensors
+from gguf_tools.architectures.parts.general import CLAMPED_QKV, Fixed, Keys, Norms, When
+from gguf_tools.architectures.parts.heads import WIDE_KEY_NORM
+from gguf_tools.architectures.parts.part import Network, Rule, Tensors, flag
 from gguf_tools.architectures.parts.rope import Rope, Rotary
 from gguf_tools.architectures.scope import Scope, Slots
 from gguf_tools.storage import Settings
@@ -58,12 +59,6 @@ def positions(config: Settings) -> str:
     return "wpe" if config.flag("learned_pos_emb", True) and not alibi_bias(config) else ""
 
 
-@Rule
-def norms_need_all_heads(net: Network) -> None:
-    if net.config.flag("qk_ln", False):
-        net.config.expect("num_key_value_heads", Heads.read(net.config).count)
-
-
 @Tensors
 def dbrx_experts(net: Network, layer: Scope, index: int) -> Slots:
     """One matrix has the rows of all experts, and the down projection is transposed."""
@@ -109,7 +104,7 @@ MPT = Decoder(
         Fixed(logit_scale=None, final_logit_softcapping=None, block_overrides=None),
         Fixed(prefix_lm=False, qk_gn=False, rope=False, sliding_window_size=-1),
         Fixed(softmax_scale=None, attn_logit_softcapping=None, norm_type=("low_precision_layernorm", "layernorm")),
-        norms_need_all_heads,
+        When([WIDE_KEY_NORM], flag("qk_ln")),
         Norms(attn_norm="norm_1", ffn_norm="norm_2"),
         Attention(
             bias=has_biases,

@@ -1,19 +1,12 @@
 """The first OLMo, whose norms have no weights, and OLMoE."""
 
 from gguf_tools.architectures.decoder import TINY_MIXTURE, TINY_UNGROUPED, TORCH_EPSILON, Decoder, Frame
-from gguf_tools.architectures.parts.attention import Attention, Heads
+from gguf_tools.architectures.parts.attention import Attention
 from gguf_tools.architectures.parts.experts import Experts, Mixture, Router
 from gguf_tools.architectures.parts.feed_forward import INNER_WIDTH, FeedForward
 from gguf_tools.architectures.parts.general import CLAMPED_QKV, PRE_NORMS, Fixed
-from gguf_tools.architectures.parts.part import Network, Rule
+from gguf_tools.architectures.parts.heads import WIDE_KEY_NORM
 from gguf_tools.architectures.parts.rope import Rotary
-
-
-@Rule
-def no_shared_heads(net: Network) -> None:
-    """llama.cpp's norm of the keys is as wide as the model."""
-    net.config.expect("num_key_value_heads", Heads.read(net.config).count)
-
 
 OLMO = Decoder(
     "OLMo",
@@ -33,7 +26,7 @@ OLMOE = Decoder(
     defaults={"max_position_embeddings": 4096, "num_experts_per_tok": 8, "rms_norm_eps": 1e-5, "rope_theta": 1e4},
     parts=[
         Fixed(clip_qkv=None, norm_topk_prob=False),
-        no_shared_heads,
+        WIDE_KEY_NORM,
         PRE_NORMS,
         Attention(qk_norm="whole", divides=True),
         Rotary(),

@@ -1,22 +1,16 @@
 """StableLM: Llama with LayerNorm, in which part of each head rotates."""
 
 from gguf_tools.architectures.decoder import LAYER_NORM_EPSILON, TINY, Decoder, Frame
-from gguf_tools.architectures.parts.attention import Attention, Heads
+from gguf_tools.architectures.parts.attention import Attention
 from gguf_tools.architectures.parts.feed_forward import FeedForward
 from gguf_tools.architectures.parts.general import PARALLEL_NORM, Norms, When
-from gguf_tools.architectures.parts.part import Network, Tensors, flag
+from gguf_tools.architectures.parts.heads import NormOfEachHead
+from gguf_tools.architectures.parts.part import flag
 from gguf_tools.architectures.parts.rope import Rotary
-from gguf_tools.architectures.scope import Scope, Slots
 
-
-@Tensors
-def head_norms(net: Network, layer: Scope, index: int) -> Slots:
-    """Each head has its own."""
-    heads = Heads.read(net.config)
-    for letter, count in ("q", heads.count), ("k", heads.kv_count):
-        norms = layer.scope(f"self_attn.{letter}_layernorm.norms")
-        yield f"attn_{letter}_norm.weight", norms.take_each("weight", count, heads.size)
-
+HEAD_NORMS = NormOfEachHead(
+    lambda layer, letter, *shape: layer.scope(f"self_attn.{letter}_layernorm.norms").take_each("weight", *shape)
+)
 
 STABLELM = Decoder(
     "StableLM",
@@ -37,7 +31,7 @@ STABLELM = Decoder(
     parts=[
         PARALLEL_NORM,
         Attention(bias=flag("use_qkv_bias"), divides=True),
-        When([head_norms], flag("qk_layernorm")),
+        When([HEAD_NORMS], flag("qk_layernorm")),
         Rotary(partial=True),
         When([Norms(ffn_norm="post_attention_layernorm")], lambda config: not flag("use_parallel_residual")(config)),
         FeedForward(),
