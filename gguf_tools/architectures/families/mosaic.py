@@ -5,9 +5,8 @@ from gguf_tools.architectures.decoder import GELU, LAYER_NORM_EPSILON, TINY, TOR
 from gguf_tools.architectures.parts.attention import Attention, Modules
 from gguf_tools.architectures.parts.experts import Experts, Router, expert_count
 from gguf_tools.architectures.parts.feed_forward import INNER_WIDTH, UNGATED, FeedForward
-from gguf_tools.architectures.parts.general import CLAMPED_QKV, Fixed, Keys, Norms, When
-from gguf_tools.architectures.parts.heads import WIDE_KEY_NORM
-from gguf_tools.architectures.parts.part import Network, Rule, Tensors, flag
+from gguf_tools.architectures.parts.general import CLAMPED_QKV, Fixed, Keys, Norms
+from gguf_tools.architectures.parts.part import Network, Rule, Tensors
 from gguf_tools.architectures.parts.rope import Rope, Rotary
 from gguf_tools.architectures.scope import Scope, Slots
 from gguf_tools.storage import Settings
@@ -23,7 +22,7 @@ SPELLINGS = {
     "num_hidden_layers": "n_layers",
     "num_key_value_heads": "attn_config.kv_n_heads",
 }
-NAMES = Modules(output="out_proj", q_norm="q_ln", k_norm="k_ln")
+NAMES = Modules(output="out_proj")
 MPT_ATTENTION_KEYS = [
     "alibi",
     "alibi_bias_max",
@@ -57,6 +56,12 @@ def alibi_bias(config: Settings) -> float:
 
 def positions(config: Settings) -> str:
     return "wpe" if config.flag("learned_pos_emb", True) and not alibi_bias(config) else ""
+
+
+@Rule
+def no_norms_of_queries(net: Network) -> None:
+    if net.config.flag("qk_ln", False):
+        raise net.config.unsupported("qk_ln", "llama.cpp aborts when it comes to these norms in this architecture")
 
 
 @Tensors
@@ -104,12 +109,11 @@ MPT = Decoder(
         Fixed(logit_scale=None, final_logit_softcapping=None, block_overrides=None),
         Fixed(prefix_lm=False, qk_gn=False, rope=False, sliding_window_size=-1),
         Fixed(softmax_scale=None, attn_logit_softcapping=None, norm_type=("low_precision_layernorm", "layernorm")),
-        When([WIDE_KEY_NORM], flag("qk_ln")),
+        no_norms_of_queries,
         Norms(attn_norm="norm_1", ffn_norm="norm_2"),
         Attention(
             bias=has_biases,
             output_bias=has_biases,
-            qk_norm=lambda config: "whole" * config.flag("qk_ln", False),
             divides=True,
             fused="Wqkv",
             module="attn",

@@ -5,7 +5,7 @@ from gguf_tools.architectures.parts.attention import Attention
 from gguf_tools.architectures.parts.experts import Experts, Mixture, Router
 from gguf_tools.architectures.parts.feed_forward import INNER_WIDTH, FeedForward
 from gguf_tools.architectures.parts.general import CLAMPED_QKV, PRE_NORMS, Fixed
-from gguf_tools.architectures.parts.heads import WIDE_KEY_NORM
+from gguf_tools.architectures.parts.heads import Ungrouped
 from gguf_tools.architectures.parts.rope import Rotary
 
 OLMO = Decoder(
@@ -26,7 +26,7 @@ OLMOE = Decoder(
     defaults={"max_position_embeddings": 4096, "num_experts_per_tok": 8, "rms_norm_eps": 1e-5, "rope_theta": 1e4},
     parts=[
         Fixed(clip_qkv=None, norm_topk_prob=False),
-        WIDE_KEY_NORM,
+        Ungrouped("llama.cpp's norm of the keys is as wide as the model"),
         PRE_NORMS,
         Attention(qk_norm="whole", divides=True),
         Rotary(),

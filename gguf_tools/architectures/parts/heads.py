@@ -31,6 +31,3 @@ class NormOfEachHead(Part):
         heads = Heads.read(net.config)
         for letter, count in ("q", heads.count), ("k", heads.kv_count):
             yield f"attn_{letter}_norm.weight", self.take(layer, letter, count, heads.size)
-
-
-WIDE_KEY_NORM = Ungrouped("llama.cpp's norm of the keys is as wide as the model")

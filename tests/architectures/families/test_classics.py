@@ -87,7 +87,7 @@ def test_dbrx_as_published():
         ("falcon", "parallel_attn", {"parallel_attn": False}),
         ("mpt", "prefix_lm", {"attn_config": {"prefix_lm": True}}),
         ("mpt", "softmax_scale", {"attn_config": {"softmax_scale": 0.5}}),
-        ("mpt", "num_key_value_heads", {"attn_config": {"qk_ln": True}}),
+        ("mpt", "qk_ln", {"attn_config": {"qk_ln": True}}),
         ("mpt", "logit_scale", {"logit_scale": "inv_sqrt_d_model"}),
         ("mpt", "expansion_ratio", {"intermediate_size": None, "expansion_ratio": 1e30}),
         (

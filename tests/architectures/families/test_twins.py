@@ -9,7 +9,7 @@ import pytest
 
 import gguf_tools
 from tests.support.files import edit_tensors, gguf_metadata
-from tests.support.models import SMALL, build_model, randomize
+from tests.support.models import SMALL, build_model
 from tests.support.variants import assert_exact, assert_refused, cases
 
 UNGROUPED = {"num_key_value_heads": 4}
@@ -148,25 +148,11 @@ def test_chatglm(twin, config, groups, tmp_path, out):
     assert_exact(model, tmp_path, out)
 
 
-def test_mpt_with_what_only_its_own_code_has(tmp_path, out):
-    """As SEA-LION: biases, learned positions, and norms of the queries and keys."""
-    import torch
-
-    model = build_model(tmp_path, "gpt2", n_inner=128)
-    norms = {name: randomize(torch.nn.LayerNorm(64)) for name in ("q_ln", "k_ln")}
-
-    def normalize(_, inputs, fused):
-        queries, keys, values = fused.chunk(3, dim=-1)
-        return torch.cat([norms["q_ln"](queries), norms["k_ln"](keys), values], dim=-1)
-
-    with edit_tensors(tmp_path) as tensors:
-        tensors |= {name: values.T for name, values in tensors.items() if ".c_" in name}
-        for index, layer in enumerate(model.transformer.h):
-            layer.attn.c_attn.register_forward_hook(normalize)
-            for name, values in torch.nn.ModuleDict(norms).state_dict().items():
-                tensors[f"transformer.h.{index}.attn.{name}"] = values.numpy()
+def test_mpt_with_biases_and_learned_positions(tmp_path, out):
+    """transformers' class of it has neither."""
+    model = build_model(tmp_path, "gpt_bigcode", n_inner=128)
     config = {"vocab_size": 512, "d_model": 64, "n_heads": 4, "n_layers": 2, "max_seq_len": 1024, "no_bias": False}
-    config |= {"expansion_ratio": 2, "attn_config": {"alibi": False, "qk_ln": True}}
+    config |= {"expansion_ratio": 2, "attn_config": {"alibi": False, "attn_type": "multiquery_attention"}}
     renames = {r"\.h\.": ".blocks.", "ln_": "norm_", "c_attn": "Wqkv", "attn.c_proj": "attn.out_proj"}
     renames |= {"mlp.c_fc": "ffn.up_proj", "mlp.c_proj": "ffn.down_proj"}
     republish(tmp_path, "MPTForCausalLM", config, renames)
