@@ -15,11 +15,13 @@ from gguf_tools.planning.tensor import is_trivial
 from gguf_tools.storage import Reader
 from gguf_tools.targets.builds import CACHE_SCALES, Build, Effect, known_builds
 from gguf_tools.targets.releases import is_built_in
-from gguf_tools.targets.target import resolve_target
+from gguf_tools.targets.target import PORTABLE, resolve_target
+from gguf_tools.targets.tokenizers import tokenizer_of
 
 
 class Cause(StrEnum):
     ARCHITECTURE = "architecture not loaded"
+    TOKENIZER = "tokenizer not loaded"
     TYPE = "type not loaded"
     LAYOUT = "layout not loaded"
     REFUSED = "scale refused"
@@ -28,12 +30,13 @@ class Cause(StrEnum):
     TWICE = "scale applied twice"
     AFTER_BIAS = "scale applied to the bias too"
     UNKNOWN = "scale not measured"
+    UNKNOWN_TOKENIZER = "tokenizer not measured"
 
 
 STATUSES = {  # the first that applies
-    "refused": (Cause.ARCHITECTURE, Cause.TYPE, Cause.LAYOUT, Cause.REFUSED),
+    "refused": (Cause.ARCHITECTURE, Cause.TOKENIZER, Cause.TYPE, Cause.LAYOUT, Cause.REFUSED),
     "wrong": (Cause.KEY, Cause.IGNORED, Cause.TWICE, Cause.AFTER_BIAS),
-    "unknown": (Cause.UNKNOWN,),
+    "unknown": (Cause.UNKNOWN, Cause.UNKNOWN_TOKENIZER),
 }
 
 
@@ -46,13 +49,14 @@ class Contents:
     trivial: Collection[str] = ()  # the weights whose side tensor is 1
     layouts: Collection[Fallback] = ()  # the ways in which it is laid out for newer builds
     needs: Collection[Need] = ()
+    tokenizer: str | None = None
 
     @classmethod
     def read(cls, header: Header) -> "Contents":
         trivial = {name for name, scales in side_scales(header).items() if all(map(is_trivial, scales))}
         shapes = {name: stand_in(name, tensor.shape) for name, tensor in header.tensors.items()}
         model = Model(header.architecture, dict(header.metadata), shapes, 0, traits_of(header.architecture))
-        return cls(header.architecture, header.tensors, trivial, model.fallbacks(), model.needs())
+        return cls(header.architecture, header.tensors, trivial, model.fallbacks(), model.needs(), tokenizer_of(model))
 
     def verdict(self, build: Build) -> Verdict:
         problems: dict[str, list[str]] = {}
@@ -66,6 +70,9 @@ class Contents:
         if build.effects.get(self.architecture) == {}:
             yield self.architecture, Cause.ARCHITECTURE
             return
+        # `portable` names no build, and no tokenizer has a portable form.
+        if self.tokenizer and build is not PORTABLE and not (loads := build.loads_tokenizer(self.tokenizer)):
+            yield self.tokenizer, Cause.UNKNOWN_TOKENIZER if loads is None else Cause.TOKENIZER
         for need in self.needs:
             if need.feature not in build.features and self.architecture in build.effects:
                 yield need.key or need.what, Cause.KEY if need.key else Cause.LAYOUT

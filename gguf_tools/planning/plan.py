@@ -14,6 +14,7 @@ from gguf_tools.planning.unmet_options import check_overrides, imatrix_keys, unm
 from gguf_tools.targets.builds import CACHE_SCALES, Build, apple_notes, known_builds
 from gguf_tools.targets.releases import NEWEST
 from gguf_tools.targets.target import Target, target_for
+from gguf_tools.targets.tokenizers import COMMON_TOKENIZERS, NEWER_TOKENIZERS, tokenizer_of
 
 NOTABLE_GROWTH = 1.1
 
@@ -49,6 +50,7 @@ def make_plan(model: Model, policy: TypePolicy) -> Plan:
     metadata = with_weight_only_marker(metadata, chosen, target)
     notices = (*(() if model.traits.runtime else _growth(chosen, chooser)), *unmet_requests(chosen, policy))
     warnings = (*model.warnings, *apple_notes(tensor.type.name for tensor in chosen), *_adapters(chosen, target))
+    warnings += tuple(_strange_tokenizer(model))
     oldest = model.traits.runtime or _oldest_build(tensors, chooser)
     return Plan(
         model.architecture, target.name, policy.outtype, label, metadata, tensors, dropped, notices, warnings, oldest
@@ -94,6 +96,14 @@ def _adapters(tensors: Sequence[PlannedTensor], target: Target) -> list[str]:
     return []
 
 
+def _strange_tokenizer(model: Model) -> list[str]:
+    """Only another converter's file can have one."""
+    name = tokenizer_of(model)
+    if name is None or name in COMMON_TOKENIZERS or name in NEWER_TOKENIZERS:
+        return []
+    return [f"Its tokenizer, {name}, is not known here. The file runs only on a llama.cpp that loaded it before."]
+
+
 def _oldest_build(tensors: Sequence[PlannedTensor], chooser: Chooser) -> str:
     def runs(build: Build) -> bool:
         alone = replace(chooser, target=Target(build.name, (build,)))
@@ -103,6 +113,7 @@ def _oldest_build(tensors: Sequence[PlannedTensor], chooser: Chooser) -> str:
         return (
             build.runs(chooser.model.architecture)
             and not build.lacks(chooser.model)
+            and bool(build.loads_tokenizer(tokenizer_of(chooser.model)))
             and all(
                 build.loads(tensor.type)
                 and (CACHE_SCALES in build.features or not tensor.name.endswith((".k_scale", ".v_scale")))

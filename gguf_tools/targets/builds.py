@@ -9,6 +9,7 @@ from gguf_tools import ggml
 from gguf_tools.architectures import measurements_of
 from gguf_tools.model import Model
 from gguf_tools.targets.releases import RELEASES, Release
+from gguf_tools.targets.tokenizers import COMMON_TOKENIZERS, NEWER_TOKENIZERS, tokenizer_of
 
 CACHE_SCALES = "kv-cache-scales"
 WEIGHT_ONLY_MARKER = "weight-only-marker"
@@ -36,20 +37,28 @@ class Build:
     wide_sums: frozenset[str] = frozenset()  # the types whose products it never sums in fp16, on any back end
     scales_adapters: bool = True  # it may multiply a run-time LoRA by the side tensor too
     device: str | None = None  # on which `probe` has just measured it
+    tokenizers: frozenset[str] | None = None  # the newer ones that it loads, if that was measured
 
     def loads(self, kind: ggml.TensorType) -> bool:
         return kind.name in self.features if kind.name in NEWER_TYPES else kind.name not in self.refused_types
+
+    def loads_tokenizer(self, name: str | None) -> bool | None:
+        """None if that is not known."""
+        if name is None or name in COMMON_TOKENIZERS:
+            return True
+        return name in self.tokenizers if name in NEWER_TOKENIZERS and self.tokenizers is not None else None
 
     def runs(self, architecture: str) -> bool:
         return any(effect is not Effect.UNKNOWN for effect in self.effects.get(architecture, {}).values())
 
     def lacks(self, model: Model) -> str | None:
         """What it is known to lack for this model. Nothing is known of an architecture that was not measured."""
-        if model.architecture not in self.effects:
-            return None
-        if not self.effects[model.architecture]:
+        if self.effects.get(model.architecture) == {}:
             return f"the architecture {model.architecture}"
-        return next((need.what for need in model.needs() if need.feature not in self.features), None)
+        if (tokenizer := tokenizer_of(model)) in NEWER_TOKENIZERS and not self.loads_tokenizer(tokenizer):
+            return f"the splitting rule {tokenizer}"
+        needs = model.needs() if model.architecture in self.effects else ()
+        return next((need.what for need in needs if need.feature not in self.features), None)
 
     def effect(self, architecture: str, slot: str, kind: ggml.TensorType, has_bias: bool) -> Effect:
         """On one particular weight."""
@@ -81,6 +90,7 @@ def known_builds(*architectures: str) -> tuple[Build, ...]:
             frozenset(),
             frozenset(release.wide_sums),
             release.scales_adapters,
+            tokenizers=frozenset(release.tokenizers),
         )
 
     return tuple(map(build, RELEASES.values()))

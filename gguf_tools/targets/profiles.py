@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from dataclasses import replace
 from pathlib import Path
 
 from gguf_tools.errors import OptionError, SourceError
@@ -20,6 +21,7 @@ def profile_text(build: Build) -> str:
         "features": sorted(build.features),
         "refused_types": sorted(build.refused_types | (NEWER_TYPES - build.features)),
         "scales": build.effects,
+        **({} if build.tokenizers is None else {"tokenizers": sorted(build.tokenizers)}),
         **({"device": build.device} if build.device else {}),  # for the reader: no part of the digest
     }
     return json.dumps(content, indent=1, sort_keys=True)
@@ -34,13 +36,15 @@ def read_profile(path: Path) -> Build:
         if profile.integer("format") != FORMAT:
             raise SourceError(f"{path}: is a profile from a newer gguf-tools.")
         features, refused = (frozenset(profile.list_of(key, str)) for key in ("features", "refused_types"))
+        tokenizers = frozenset(profile.list_of("tokenizers", str)) if "tokenizers" in profile else None
         scales = profile.section("scales")
         effects = {architecture: _effects(scales.section(architecture)) for architecture in scales}
     except SourceError as error:
         cause = str(error).partition(". ")[0].removesuffix(".")
         raise OptionError(f"--target: {cause}. Write one with `gguf-convert probe RUNTIME --output FILE`.") from None
-    digest = hashlib.sha256(profile_text(Build("", features, effects, refused)).encode()).hexdigest()
-    return Build(f"profile-{digest[:8]}", features, effects, refused)
+    build = Build("", features, effects, refused, tokenizers=tokenizers)
+    digest = hashlib.sha256(profile_text(build).encode()).hexdigest()
+    return replace(build, name=f"profile-{digest[:8]}")
 
 
 def _effects(slots: Settings) -> dict[str, Effect]:

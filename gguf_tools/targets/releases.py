@@ -16,6 +16,7 @@ class Release(NamedTuple):
     is_default: bool = False
     wide_sums: Sequence[str] = ()
     scales_adapters: bool = True
+    tokenizers: Sequence[str] = ()  # the newer ones that it loads
 
     def called(self, name: str) -> str:
         return f"{name} ({self.package})" if self.package else name

@@ -73,8 +73,9 @@ def target_for(model: Model, choice: PathLike | None) -> Target:
     if model.traits.runtime:
         return resolve_target(PORTABLE_TARGET)
     target, known = resolve_target(choice, model.architecture), known_builds(model.architecture)
-    # A number below all known ones has no more than the oldest has. `portable` names no build.
-    judges = known if target.builds == (PORTABLE,) and target.name != PORTABLE_TARGET else target.builds
+    if target.name == PORTABLE_TARGET:  # it names no build
+        return target
+    judges = known if target.builds == (PORTABLE,) else target.builds  # an early number has no more than the oldest
     lacking = next(filter(None, (build.lacks(model) for build in judges)), None)
     if lacking is None:
         return target

@@ -19,8 +19,8 @@ BATCH = re.compile(rb"(?:%b,){%d}+" % (_MERGE, BATCH_SIZE))
 MARK = "the merges that were cut out"
 
 
-def read_with_merges(folder: Folder, file: str) -> tuple[dict[str, Any], Merges]:
-    """The file's content, and its merges. Whole batches of them are cut out of the text and parsed one by one."""
+def read_with_merges(folder: Folder, file: str) -> tuple[dict[str, Any], Merges | None]:
+    """The file's content, and its merges if it is BPE. Whole batches are cut out of the text and parsed one by one."""
     data = folder.read_bytes(file, limits.TEXT_BYTES)
     cuts = [start.end()] if (start := START.search(data)) else []
     while cuts and (batch := BATCH.match(data, cuts[-1])):
@@ -32,8 +32,14 @@ def read_with_merges(folder: Folder, file: str) -> tuple[dict[str, Any], Merges]
     rest = data if len(cuts) < 2 else data[: cuts[0]] + f'"{MARK}",'.encode() + data[cuts[-1] :]
     content = parse_object(decode_text(rest, file), file)
     model = Settings(content, file).section("model")
-    if model.text("type", "BPE") != "BPE":
-        raise model.unsupported("type", "only BPE is supported", "If it has a BPE form, pass --tokenizer DIR.")
+    kind = model.text(
+        "type", "Unigram" if isinstance(model.values.get("vocab"), list) else "BPE"
+    )  # early files lack it
+    if kind == "Unigram":
+        return content, None
+    if kind != "BPE":
+        way_out = "If it has such a form, pass --tokenizer DIR."
+        raise model.unsupported("type", "only BPE and Unigram are supported", way_out)
     last, merges = model.values.get("merges"), Merges(file)
     if rest is data:
         return content, merges.extend(last)

@@ -1,5 +1,7 @@
 """Which tokens begin a text, end it, and stop generation."""
 
+from gguf import TokenType
+
 from gguf_tools.errors import SourceError
 from gguf_tools.gguf_file import Metadata
 from gguf_tools.storage import Settings
@@ -12,8 +14,13 @@ KNOWN_STOPS = {
     *("<|eot_id|>", "<|eom_id|>", "<|im_end|>", "<|endoftext|>", "<|end_of_text|>", "<|return|>", "<|call|>"),
     *("<end_of_turn>", "<eos>", "<turn|>", "<|tool_response>", "[EOS]", "[EOT]", "<|end|>", "</s>"),
 }
-# But never at these, if the vocabulary also has all the others.
-OVERRULED = {"<|end|>": {"<|return|>", "<|call|>"}, "</s>": {"<|tool_response>"}}
+# But never at these, if the vocabulary also has all of one of their sets.
+OVERRULED = {
+    "<|end|>": ({"<|return|>", "<|call|>"}, {"<|calls|>", "<|flush|>"}),
+    "</s>": ({"<|tool_response>"}, {"<|plamo:eos|>"}, {'<rfl:parameter name="'}),
+}
+# Markers that end a turn, and that their tokenizers do not call special. llama.cpp would print them.
+UNMARKED_STOPS = {"</assistant>"}
 AS_STOP_WORD = "Give it to your runtime as a stop word."
 MOST_STOPS = 256
 
@@ -27,6 +34,9 @@ class Specials:
         ids = {role: number for role in KEYS if (number := self._find(role)) is not None}
         flags = self._read_frame(ids)
         stops = self._find_stops()
+        for number in stops:
+            if number in self.vocabulary.stops or self._text(number) in UNMARKED_STOPS:
+                self.vocabulary.types[number] = TokenType.CONTROL
         for role in ("bos", "eos"):
             if role in ids and (role == "eos" or flags["tokenizer.ggml.add_bos_token"]):
                 self._check_in_table(ids[role])
@@ -56,7 +66,7 @@ class Specials:
         """transformers goes by the first config that has any. In the others, an ordinary token is a stale default."""
         first, *others = [ids for config in self.configs if (ids := _ids(config, "eos_token_id"))] or [[]]
         specials = (number for ids in others for number in ids if number in self.vocabulary.types)
-        stops = list(dict.fromkeys([*first, *specials]))
+        stops = list(dict.fromkeys([*first, *specials, *self.vocabulary.stops]))
         if len(stops) > MOST_STOPS:
             raise self.configs[0].invalid("eos_token_id", f"at most {MOST_STOPS} ids")
         return stops
@@ -96,7 +106,7 @@ class Specials:
                 self._check_in_table(number)
             if number >= self.size:
                 self._warn_of_stop(number, "the model has no such token.")
-            elif text in OVERRULED and OVERRULED[text].issubset(self.vocabulary.tokens):
+            elif any(others.issubset(self.vocabulary.tokens) for others in OVERRULED.get(text or "", ())):
                 self._warn_of_stop(number, f"llama.cpp never does in a vocabulary like this one. {AS_STOP_WORD}")
             elif number == eos or text in KNOWN_STOPS:
                 continue

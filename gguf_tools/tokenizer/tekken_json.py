@@ -19,8 +19,8 @@ MOST_SPECIALS = 1 << 16
 ROLES = {"unk": "<unk>", "bos": "<s>", "eos": "</s>", "pad": "<pad>"}
 
 
-def read(folder: Folder, pre: str | None) -> Vocabulary:
-    root = Settings(folder.read_table(FILE), FILE)
+def read(folder: Folder, file: str, pre: str | None) -> Vocabulary:
+    root = Settings(folder.read_table(file), file)
     config = root.section("config")
     size = config.integer("default_vocab_size", most=limits.VOCABULARY)
     reserved = config.integer("default_num_special_tokens", most=min(size, MOST_SPECIALS))

@@ -3,16 +3,18 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Self
 
 import numpy as np
 from gguf import TokenType
 
 from gguf_tools import limits
-from gguf_tools.errors import SourceError, some_of
+from gguf_tools.errors import OptionError, SourceError, some_of
 from gguf_tools.gguf_file import Metadata, pack
 from gguf_tools.storage import Folder, Settings
 from gguf_tools.tokenizer import (
+    python_code,
     sentencepiece_model,
     stripping,
     tekken_json,
@@ -22,12 +24,20 @@ from gguf_tools.tokenizer import (
 )
 from gguf_tools.tokenizer.chat_templates import read_chat_templates
 from gguf_tools.tokenizer.merges import NEVER_MERGED
+from gguf_tools.tokenizer.names import CHARACTER_LEVEL, check_rule_name
 from gguf_tools.tokenizer.specials import KEYS, Specials, suppressed_ids
-from gguf_tools.tokenizer.splitting import check_rule_name
 from gguf_tools.tokenizer.vocabulary import AddedToken, Vocabulary
 
 # A model's files can disagree. transformers goes by the first of these.
-FORMATS = (tokenizer_json, tekken_json, sentencepiece_model, tiktoken_model, vocab_and_merges)
+FORMATS = {
+    "tokenizer.json": tokenizer_json,
+    "tekken.json": tekken_json,
+    "tokenizer.model": sentencepiece_model,
+    "tiktoken.model": tiktoken_model,
+    "vocab.json": vocab_and_merges,
+    "*.tiktoken": tiktoken_model,
+    "spiece.model": sentencepiece_model,
+}
 GENERATION = "generation_config.json"
 
 
@@ -62,18 +72,31 @@ class TokenizerFiles:
 
     def vocabulary(self) -> Vocabulary:
         folder, settings = self.folder, self.settings
-        stored = next((stored for stored in FORMATS if stored.FILE in folder), None)
-        if stored is None:
-            files = ", ".join(stored.FILE for stored in FORMATS)
-            raise SourceError(f"{folder.label}: has no tokenizer ({files}). Download it, or pass --tokenizer DIR.")
-        vocabulary: Vocabulary = stored.read(folder, self.pre)
-        is_complete = stored in (tokenizer_json, tekken_json)  # the others leave their added tokens to the configs
-        vocabulary.add(_added_tokens(folder, settings), replace=not is_complete)
-        if not is_complete:
+        file, stored = _first_file(folder)
+        vocabulary: Vocabulary = stored.read(folder, file, self.pre)
+        if self.pre in CHARACTER_LEVEL and (vocabulary.is_byte_level or vocabulary.merges is None):
+            raise OptionError(
+                f"--pre-tokenizer: {self.pre} needs the merges of characters, which {file} lacks. Give another name."
+            )
+        if stored in (tokenizer_json, tekken_json):
+            vocabulary.add(_added_tokens(folder, settings), replace=False)
+        else:  # the others leave their added tokens to the configs, or to code
+            own = len(vocabulary.tokens)
+            vocabulary.add(_added_tokens(folder, settings), replace=True)
+            python_code.complete(vocabulary, python_code.class_of(folder), own)
             vocabulary.add(_named_tokens(vocabulary, settings), replace=True)
-        if vocabulary.scores and "add_prefix_space" in settings:
-            vocabulary.add_space_prefix = settings.flag("add_prefix_space")
+            if vocabulary.scores and "add_prefix_space" in settings:
+                vocabulary.add_space_prefix = settings.flag("add_prefix_space")
         return vocabulary
+
+
+def _first_file(folder: Folder) -> tuple[str, ModuleType]:
+    for name, stored in FORMATS.items():
+        if name in folder:
+            return name, stored
+        if name.startswith("*") and (found := [file for file in folder.files if file.endswith(name[1:])]):
+            return min(found, key=lambda file: (file.count("/"), file)), stored
+    raise SourceError(f"{folder.label}: has no tokenizer ({', '.join(FORMATS)}). Download it, or pass --tokenizer DIR.")
 
 
 def read_tokenizer(files: TokenizerFiles, size: int, vocabulary: Vocabulary | None = None) -> Tokenizer:
@@ -112,6 +135,8 @@ def _named_tokens(vocabulary: Vocabulary, settings: Settings) -> Iterator[AddedT
 def vocabulary_keys(vocabulary: Vocabulary, size: int) -> Metadata:
     """llama.cpp needs exactly one token for each row of the embedding."""
     _check_beyond_table(vocabulary, size)
+    if not vocabulary.is_byte_level:
+        _drop_cut_tokens(vocabulary)
     stored = vocabulary.tokens[:size] + [None] * (size - len(vocabulary.tokens))
     tokens = [text or f"[PAD{number}]" for number, text in enumerate(stored)]
     if len(set(tokens)) != size:
@@ -126,14 +151,22 @@ def vocabulary_keys(vocabulary: Vocabulary, size: int) -> Metadata:
 
     keys: Metadata = {"model": vocabulary.model, "pre": vocabulary.pre, "tokens": pack(tokens)}
     keys["token_type"] = np.array(types, np.int32)
-    if vocabulary.model == "llama":
+    if vocabulary.model == "llama" or vocabulary.scores:
         scores = vocabulary.merges.scores(tokens) if vocabulary.merges else vocabulary.scores or []
         keys["scores"] = np.array(scores[:size] + [NEVER_MERGED] * (size - len(scores)), np.float32)
     elif vocabulary.merges is not None:
         keys["merges"] = vocabulary.merges.packed()
     if vocabulary.add_space_prefix is not None:
         keys["add_space_prefix"] = vocabulary.add_space_prefix
-    return {f"tokenizer.ggml.{key}": value for key, value in keys.items()}
+    return {f"tokenizer.ggml.{key}": value for key, value in (keys | vocabulary.keys).items()}
+
+
+def _drop_cut_tokens(vocabulary: Vocabulary) -> None:
+    """llama.cpp reads a token up to its first NUL, and aborts if two are then the same. It copes with an empty one."""
+    if cut := [number for number, text in enumerate(vocabulary.tokens) if text and "\0" in text and text[0] != "\0"]:
+        vocabulary.warn_of_other_ids("in text with NUL characters")
+    for number in cut:
+        vocabulary.tokens[number] = None
 
 
 def _check_beyond_table(vocabulary: Vocabulary, size: int) -> None:

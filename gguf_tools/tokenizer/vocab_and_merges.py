@@ -6,16 +6,21 @@ from gguf_tools.tokenizer.merges import Merges
 from gguf_tools.tokenizer.vocabulary import Vocabulary, tokens_by_id
 
 FILE = "vocab.json"
-RULE_OF_CLASS = {"GPT2Tokenizer": "gpt-2", "Qwen2Tokenizer": "qwen2", "Qwen3_5Tokenizer": "qwen35"}
+RULE_OF_CLASS = {
+    "GPT2Tokenizer": "gpt-2",
+    "CodeGenTokenizer": "gpt-2",
+    "Qwen2Tokenizer": "qwen2",
+    "Qwen3_5Tokenizer": "qwen35",
+}
 CLASS_OF_MODEL = dict.fromkeys(("qwen2", "qwen3", "qwen3_moe", "qwen3_next"), "Qwen2Tokenizer")
 
 
-def read(folder: Folder, pre: str | None) -> Vocabulary:
+def read(folder: Folder, file: str, pre: str | None) -> Vocabulary:
     if "merges.txt" not in folder:
         raise SourceError(f"{folder.label}: has vocab.json but no merges.txt. Download it, or pass --tokenizer DIR.")
     lines = folder.read_text("merges.txt").split("\n")
     merges = Merges("merges.txt").extend([line for line in lines[lines[0].startswith("#version") :] if line])
-    return Vocabulary(FILE, "gpt2", pre or _rule(folder), tokens_by_id(folder.read_table(FILE), FILE), merges=merges)
+    return Vocabulary(file, "gpt2", pre or _rule(folder), tokens_by_id(folder.read_table(file), file), merges=merges)
 
 
 def _rule(folder: Folder) -> str:

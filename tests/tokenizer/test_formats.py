@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import gguf_tools
 from gguf_tools.tokenizer import large_json
 from gguf_tools.tokenizer.ranks import ALPHABET
-from gguf_tools.tokenizer.splitting import KIMI, LLAMA3, TEKKEN
+from gguf_tools.tokenizer.rules import KIMI, LLAMA3, TEKKEN
 from tests.support.corpus import LLAMA, MIXTRAL
 from tests.support.files import edit_json, gguf_metadata
 from tests.support.texts import AWKWARD, MARKED

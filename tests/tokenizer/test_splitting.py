@@ -9,7 +9,8 @@ import tokenizers
 from tokenizers import pre_tokenizers
 
 import gguf_tools
-from gguf_tools.tokenizer.splitting import NAMES, RULES
+from gguf_tools.tokenizer.names import NAMES
+from gguf_tools.tokenizer.rules import RULES
 from tests.support.command import run
 from tests.support.corpus import QWEN2
 from tests.support.files import edit_json, gguf_metadata

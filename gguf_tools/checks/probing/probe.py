@@ -9,6 +9,7 @@ from gguf_tools.architectures import Family, all_families, find_family
 from gguf_tools.checks.probing.discovery import find_runtime
 from gguf_tools.checks.probing.runtime import CPU, Device, Runtime
 from gguf_tools.checks.probing.specimen import Specimen, Tensor, floats, tiny_model
+from gguf_tools.checks.probing.tokenizers import loaded_tokenizers
 from gguf_tools.checks.probing.trial import ROUNDING, Trial, distance
 from gguf_tools.errors import OptionError, OutputError
 from gguf_tools.gguf_file import Entry
@@ -51,6 +52,7 @@ def _measure(runtime: Runtime, families: list[Family], device: Device) -> Build:
     if llama.plain is None:
         raise runtime.unusable(llama.complaint)
     types = loaded_types(llama)
+    tokenizers = loaded_tokenizers(llama)
     features = other_features(llama) | {name for name in NEWER_TYPES if types[name]}
     scaled_types = [ggml.TYPES[name] for name in sorted(NEWER_TYPES & features)]
 
@@ -72,7 +74,12 @@ def _measure(runtime: Runtime, families: list[Family], device: Device) -> Build:
         known |= {slot: _both(effect, known.get(slot, effect)) for slot, effect in found.items()}
     runtime.watch.tick(len(families), len(families))
     return Build(
-        MEASURED, frozenset(features), effects, frozenset(name for name in types if not types[name]), device=device.name
+        MEASURED,
+        frozenset(features),
+        effects,
+        frozenset(name for name in types if not types[name]),
+        device=device.name,
+        tokenizers=tokenizers,
     )
 
 

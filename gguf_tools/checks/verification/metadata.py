@@ -15,8 +15,12 @@ from gguf_tools.findings import Fault
 from gguf_tools.gguf_file import Header, Packed, pack, unpack
 from gguf_tools.model import Model
 from gguf_tools.storage import Folder
+from gguf_tools.tokenizer.merges import Merges
+from gguf_tools.tokenizer.names import merge_alike, split_alike
+from gguf_tools.tokenizer.vocabulary import BYTE_TOKENS
 
 TOKENS, TYPES = "tokenizer.ggml.tokens", "tokenizer.ggml.token_type"
+RULE, MERGES = "tokenizer.ggml.pre", "tokenizer.ggml.merges"
 # Other converters leave out what llama.cpp can work out for itself, and add what it does not read. These are neither.
 FACTORS = r"rope\.scaling\.factor|\w+_softcapping|(logit|residual|embedding|expert_weights)_scale"
 UNWANTED = re.compile(rf"\.({FACTORS})$")
@@ -47,6 +51,8 @@ class MetadataCheck:
             if key in found and key in self.expected:
                 detail = self._difference(key, found[key])
                 matters = key in used or not (MATTERS_OF_TASTE.search(key) or key.endswith(self.unread))
+                if key == RULE and detail:
+                    matters = not self._gives_same_ids(str(unpack(found[key])))
             else:
                 value = unpack(found.get(key) or self.expected[key])
                 detail = f"is {_shown(value)}, but the source has none" if key in found else "is missing"
@@ -75,6 +81,16 @@ class MetadataCheck:
         is_same = all(_same(one, other) for one in items[0] for other in items[1])
         return None if is_same else f"is {_shown(found)}, and should be {_shown(expected)}"
 
+    def _gives_same_ids(self, rule: str) -> bool:
+        """llama.cpp has many names for most rules. Ignoring merges matters only to a token that none lead to."""
+        if MERGES not in self.expected:  # the other algorithms have no rules
+            return True
+        tokens, types, merges, expected = (unpack(self.expected[key]) for key in (TOKENS, TYPES, MERGES, RULE))
+        ordinary = (token for token, kind in zip(tokens, types, strict=True) if kind == TokenType.NORMAL)
+        return split_alike(rule, expected) and (
+            merge_alike(rule, expected) or not Merges("").extend(merges).out_of_reach(ordinary)
+        )
+
     def _without_padding(self, found: list[str], expected: list[str]) -> list[str]:
         """Each converter has its own names for the rows that have no token."""
         types = unpack(self.expected[TYPES]) if TYPES in self.expected else ()
@@ -102,10 +118,10 @@ class SourceTokenizer:
     token: Callable[[int], str | None]
 
     def faults(self, tokens: list[str]) -> Iterator[Fault]:
-        """llama.cpp wants the spaces of an added token spelled out."""
+        """llama.cpp wants the spaces of an added token spelled out, and in Unigram the bytes that are characters."""
         for number, found in enumerate(tokens):
             expected = self.token(number)
-            if expected and found not in (expected, expected.replace("▁", " ")):
+            if expected and found not in (expected, expected.replace("▁", " "), chr(BYTE_TOKENS.get(expected, 0))):
                 detail = f"token {number} is {found[:80]!r}, but the source's tokenizer has {expected[:80]!r}"
                 yield Fault("tokenizer.ggml.tokens", "wrong vocabulary", detail)
                 return
