@@ -9,7 +9,7 @@ from gguf_tools.architectures.parts.attention import Attention
 from gguf_tools.architectures.parts.experts import ALL_LAYERS_ROUTE, Experts, Mixture, Router
 from gguf_tools.architectures.parts.feed_forward import FeedForward
 from gguf_tools.architectures.parts.general import PRE_NORMS
-from gguf_tools.architectures.parts.part import Group
+from gguf_tools.architectures.parts.part import Group, Network, Rule
 from gguf_tools.architectures.parts.rope import Rotary
 from gguf_tools.architectures.parts.sections import InterleavedSections, SectionedRotary
 from gguf_tools.architectures.parts.towers import Tower
@@ -17,6 +17,8 @@ from gguf_tools.architectures.parts.windows import NoWindow
 from gguf_tools.architectures.scope import Scope
 from gguf_tools.model import Model
 from gguf_tools.storage import Settings
+
+NEGLIGIBLE_EPSILON = 1e-5
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -43,6 +45,18 @@ def _untied_throughout(source: Scope, config: Settings) -> Settings:
     return config
 
 
+@Rule
+def unread_epsilon(net: Network) -> None:
+    """llama.cpp took it from Qwen2's loader, and lost it when each architecture got its own."""
+    epsilon = net.config.number("rms_norm_eps")
+    if epsilon > NEGLIGIBLE_EPSILON:
+        raise net.config.unsupported("rms_norm_eps", "llama.cpp's newer builds run this architecture with 0")
+    net.source.warn(
+        f"llama.cpp's newer builds take the norms' epsilon for 0, not {epsilon:g}, as in every GGUF of this model. "
+        "Logits differ slightly, and more after a token whose embedding is almost zero."
+    )
+
+
 VISION = Tower("vision", ["visual", "vision_tower"])
 INTERLEAVED = Rotary(also=("mrope_section", "mrope_interleaved", "interleaved"))
 QWEN3_ATTENTION = Group(
@@ -64,6 +78,7 @@ QWEN2_VL = Decoder(
     defaults=DEFAULTS | {"max_window_layers": 80, "num_key_value_heads": 8, "rms_norm_eps": 1e-5, "rope_theta": 1e6},
     parts=[
         PRE_NORMS,
+        unread_epsilon,
         Attention(bias=True, divides=True),
         SectionedRotary(Rotary(), (16, 24, 24)),
         NoWindow(slides_in_some_layer),
