@@ -79,7 +79,7 @@ AFMOE = Decoder(
         Norms(ffn_norm="pre_mlp_layernorm", post_ffw_norm="post_mlp_layernorm"),
         dense_first(integer("num_dense_layers", least=0, most=limits.LAYERS), FeedForward(), MIXTURE),
     ],
-    tiny=TINY_MIXTURE | {"num_hidden_layers": 2, "num_shared_experts": 1, "mup_enabled": True},
+    tiny=TINY_MIXTURE | {"num_hidden_layers": PERIOD, "num_shared_experts": 1, "mup_enabled": True},
 )
 
 FAMILIES = [AFMOE]

@@ -108,18 +108,19 @@ def ropes_from_lists(net: Network) -> None:
     if "rope_theta" not in config:
         config = config.with_values(rope_theta=scaling.values.get("rope_theta"))
     ropes = {
-        kind: {own: _alike(net, config, key, kind == SLIDING) for own, key in ROPE_LISTS.items()}
+        kind: {own: value for own, key in ROPE_LISTS.items() if (value := _alike(net, config, key, kind)) is not None}
         for kind in (FULL, SLIDING)
     }
     scaled = {key: scaling.values[key] for key in scaling if key not in ROPE_LISTS}
     net.config = config.with_values(rope_theta=None, rope_scaling=scaled, rope_parameters=ropes)
 
 
-def _alike(net: Network, config: Settings, key: str, sliding: bool) -> float | None:
+def _alike(net: Network, config: Settings, key: str, kind: str) -> float | None:
     """The number that all layers of one kind have. It is given for each layer, or once."""
     if not isinstance(config.values.get(key, []), list):
         return config.number(key) if key in config else None
-    found = {item for index, item in enumerate(each_layer(config, key, float)) if slides(net, index) == sliding}
+    listed = enumerate(each_layer(config, key, float))
+    found = {item for index, item in listed if slides(net, index) == (kind == SLIDING)}
     if len(found) > 1:
         raise config.unsupported(key, "llama.cpp has one rope for the full layers and one for the sliding ones")
     return found.pop() if found else None
