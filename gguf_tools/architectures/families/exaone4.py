@@ -3,6 +3,7 @@
 from gguf_tools import limits
 from gguf_tools.architectures.decoder import TINY, TINY_SIGMOID, Decoder, Frame
 from gguf_tools.architectures.parts.attention import Attention
+from gguf_tools.architectures.parts.expert_routing import dense_as_listed
 from gguf_tools.architectures.parts.experts import EXPERT_WIDTH, SHARED_COUNT, SIGMOID_MIXTURE
 from gguf_tools.architectures.parts.feed_forward import FeedForward
 from gguf_tools.architectures.parts.general import PRE_NORMS, Keys, Norms
@@ -116,6 +117,7 @@ EXAONE_MOE = Decoder(
     parts=[
         MOE_ATTENTION,
         no_clamps,
+        dense_as_listed,
         SIGMOID_MIXTURE,
         Keys({"expert_shared_feed_forward_length": lambda config: SHARED_COUNT(config) * EXPERT_WIDTH(config)}),
     ],

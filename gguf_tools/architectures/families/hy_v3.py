@@ -17,14 +17,17 @@ from gguf_tools.architectures.parts.experts import (
 )
 from gguf_tools.architectures.parts.feed_forward import FeedForward
 from gguf_tools.architectures.parts.general import PRE_NORMS, ByLayer, Fixed, Keys
+from gguf_tools.architectures.parts.layer_lists import dense_layers, dense_where
 from gguf_tools.architectures.parts.mtp import one_more_layer, without_mtp
-from gguf_tools.architectures.parts.part import Network, flag, number
+from gguf_tools.architectures.parts.part import Network, flag, integer, number
 from gguf_tools.architectures.parts.rope import Rotary
 from gguf_tools.model import Traits
 
+LEADING_DENSE = integer("first_k_dense_replace", 1, least=0, most=limits.LAYERS)
 DEFAULTS = {
     "head_dim": 128,
     "max_position_embeddings": 131072,
+    "mlp_layer_types": lambda config: dense_where(config, lambda index: index < LEADING_DENSE(config)),
     "n_shared_experts": 1,
     "num_experts_per_tok": 8,
     "num_key_value_heads": 8,
@@ -32,16 +35,11 @@ DEFAULTS = {
     "rope_theta": 11158840.0,
     "router_scaling_factor": 2.826,
 }
-DENSE, SPARSE = "dense", "sparse"
 
 
-def _kinds(net: Network) -> list[str]:
-    """With one more for multi-token prediction. llama.cpp goes by the tensors, so any order will do."""
-    leading = net.config.integer("first_k_dense_replace", 1, least=0, most=limits.LAYERS)
-    kinds = net.config.list_of("mlp_layer_types", str) or ([DENSE] * leading + [SPARSE] * net.layers)
-    if len(kinds) < net.layers or not {DENSE, SPARSE}.issuperset(kinds):
-        raise net.config.invalid("mlp_layer_types", f"a list of {net.layers} items, each {DENSE} or {SPARSE}")
-    return [*kinds[: net.layers], SPARSE]
+def _is_dense(net: Network, index: int) -> bool:
+    """llama.cpp goes by the tensors, so any order will do. The layer for multi-token prediction has experts."""
+    return index < net.layers and dense_layers(net.config)[index]
 
 
 # The first of two names is the published one, and the second transformers' own.
@@ -74,7 +72,7 @@ HY_V3 = Decoder(
         PRE_NORMS,
         Attention(qk_norm="head"),
         Rotary(),
-        ByLayer(lambda net, index: net.once(_kinds)[index], {DENSE: [FeedForward()], SPARSE: [MIXTURE]}),
+        ByLayer(_is_dense, {True: [FeedForward()], False: [MIXTURE]}),
     ],
     mtp=partial(one_more_layer, final_norm="final_layernorm"),
     traits=Traits(fallbacks=[without_mtp]),

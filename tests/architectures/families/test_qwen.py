@@ -41,6 +41,8 @@ def test_moe_with_experts_apart_or_fused(as_published, tmp_path, out):
         ("qwen2", "head_dim", {"head_dim": 32}),
         ("qwen2", "hidden_act", {"hidden_act": "relu"}),
         ("qwen2", "sliding_window", WINDOW | {"max_window_layers": 0}),
+        ("qwen2_moe", "norm_topk_prob", {"norm_topk_prob": True}),
+        ("qwen2_moe", "sliding_window", WINDOW),
         ("qwen3", "sliding_window", WINDOW | {"layer_types": ["sliding_attention"]}),
         ("qwen3", "attention_bias", {"attention_bias": True}),
         ("qwen3_moe", "sliding_window", WINDOW),
