@@ -37,6 +37,15 @@ TOWERS = [
     Tower("vision", ["vision_model", "mlp1", "vision_projector", "vision_final_layernorm", "multi_modal_projector"]),
     Tower("audio", ["sound_encoder", "sound_projection", "audio_tower", "embed_audio"]),
 ]
+SPELLINGS = {
+    "mamba_n_heads": "mamba_num_heads",
+    "mamba_d_head": "mamba_head_dim",
+    "mamba_d_state": "ssm_state_size",
+    "mamba_n_groups": ("mamba_n_groups", "n_groups"),
+    "mamba_d_conv": ("mamba_d_conv", "conv_kernel"),
+    "mamba_conv_bias": ("mamba_conv_bias", "use_conv_bias"),
+}
+MIXER_DEFAULTS = {"mamba_n_heads": 128, "mamba_d_head": 64, "mamba_d_state": 128, "mamba_n_groups": 8}
 PATTERN_KEYS = "layers_block_type", "layer_types", "hybrid_override_pattern"
 LATENT = integer("moe_latent_size", 0, least=0)  # the width that the routed experts work in
 EPSILON = number("layer_norm_epsilon", 1e-5)
@@ -118,7 +127,8 @@ MIXTURE = Mixture(
 
 
 def _parts(third: Mapping[str, Sequence[Part]]) -> list[Part]:
-    mixers: dict[str, Sequence[Part]] = {ATTENTION: [SELF_ATTENTION], MAMBA: [Mamba2()], **third}
+    mamba = [Fixed(mamba_hidden_act=("silu", "swish"), use_bias=False), Mamba2()]
+    mixers: dict[str, Sequence[Part]] = {ATTENTION: [SELF_ATTENTION], MAMBA: mamba, **third}
     return [NoWindow(), Norms(attn_norm="norm"), ByLayer(lambda net, index: net.once(_kinds)[index], mixers), EPSILONS]
 
 
@@ -168,7 +178,8 @@ NEMOTRON_H = NemotronH(
     "nemotron_h",
     ["NemotronHForCausalLM", "NemotronH_Nano_VL_V2", "NemotronH_Nano_Omni_Reasoning_V3", "NemotronH_Omni_Reasoning_V3"],
     ["nemotron_h", "nemotron_h_omni"],
-    defaults={"num_key_value_heads": 8, "max_position_embeddings": 4096},
+    spellings=SPELLINGS,
+    defaults=MIXER_DEFAULTS | {"num_key_value_heads": 8, "max_position_embeddings": 4096},
     parts=_parts({DENSE: [FeedForward(bias=flag("mlp_bias"), names=UNGATED, module="mixer"), SIZES]}),
     activation=Fixed(mlp_hidden_act="relu2"),
     epsilon=Part(),

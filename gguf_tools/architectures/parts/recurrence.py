@@ -1,20 +1,63 @@
-"""What all recurrent mixers have."""
+"""What all recurrent mixers have, and how they alternate with attention."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from gguf_tools.architectures.scope import Scope
+from gguf_tools.architectures.parts.attention import Heads
+from gguf_tools.architectures.parts.part import Group, Network, Part
+from gguf_tools.architectures.scope import Scope, Slots, stand_in
 from gguf_tools.gguf_file import Metadata
 from gguf_tools.weights import Weight
 
 
-def convolution(scope: Scope, channels: int, kernel: int) -> Weight:
+@dataclass(frozen=True)
+class Hybrid(Part):
+    """Each layer either attends or recurs. llama.cpp knows those that recur by their having no KV heads."""
+
+    attends: Callable[[Network], list[bool]]
+    attention: Sequence[Part]
+    recurrence: Sequence[Part]
+
+    def state(self, net: Network) -> None:
+        Group([*self.attention, *self.recurrence]).state(net)
+        kv_count = Heads.read(net.config).kv_count
+        net.keys["attention.head_count_kv"] = [kv_count * attends for attends in net.once(self.attends)]
+
+    def slots(self, net: Network, layer: Scope, index: int) -> Slots:
+        return Group(self.attention if net.once(self.attends)[index] else self.recurrence).slots(net, layer, index)
+
+
+def layer_types(net: Network, *known: str) -> list[str]:
+    kinds = net.config.list_of("layer_types", str)
+    if len(kinds) != net.layers or not set(known).issuperset(kinds):
+        raise net.config.invalid("layer_types", f"a list of {net.layers} items, each {' or '.join(known)}")
+    return kinds
+
+
+def listed_layers(net: Network, key: str) -> list[bool]:
+    """Whether each layer's number is in the config's list."""
+    numbers = set(net.config.list_of(key, int))
+    if not numbers.issubset(range(net.layers)):
+        raise net.config.invalid(key, f"a list of layers, which are numbered from 0 to {net.layers - 1}")
+    return [index in numbers for index in range(net.layers)]
+
+
+def convolution(scope: Scope, channels: int, kernel: int, module: str = "conv1d") -> Weight:
     """Of each channel alone. MLX stores the last two axes the other way round."""
-    shape = (kernel, 1) if is_from_mlx(scope) else (1, kernel)
-    return scope.take("conv1d.weight", channels, *shape).reshape(channels, kernel)
+    shape = (kernel, 1) if is_from_mlx(scope, module) else (1, kernel)
+    return scope.take(f"{module}.weight", channels, *shape).reshape(channels, kernel)
 
 
-def is_from_mlx(mixer: Scope) -> bool:
-    stored = mixer.peek("conv1d.weight")
+def biased_convolution(scope: Scope, channels: int, kernel: int, has_bias: bool) -> Slots:
+    """llama.cpp always adds a bias in a Mamba mixer."""
+    yield "ssm_conv1d.weight", convolution(scope, channels, kernel)
+    yield "ssm_conv1d.bias", scope.take("conv1d.bias", channels) if has_bias else stand_in("config.json", (channels,))
+
+
+def is_from_mlx(mixer: Scope, module: str = "conv1d") -> bool:
+    stored = mixer.peek(f"{module}.weight")
     return stored is not None and stored.shape[-1] == 1
 
 
