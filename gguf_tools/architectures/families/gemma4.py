@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
 from gguf import TokenType
 
 from gguf_tools.architectures.decoder import TINY, Decoder
@@ -16,22 +15,21 @@ from gguf_tools.architectures.parts.attention import Heads
 from gguf_tools.architectures.parts.experts import Experts, Router, expert_count
 from gguf_tools.architectures.parts.feed_forward import INNER_WIDTH, projections
 from gguf_tools.architectures.parts.general import SANDWICH_NORMS, Fixed, Norms, Tensor, When
-from gguf_tools.architectures.parts.part import Network, Part, Rule, Tensors, flag, integer, linear, per_layer
-from gguf_tools.architectures.parts.rope import UNSCALED, read_rope
+from gguf_tools.architectures.parts.own_inputs import OWN_INPUT, OwnInputs
+from gguf_tools.architectures.parts.part import Network, Rule, Tensors, flag, integer, linear, per_layer
+from gguf_tools.architectures.parts.proportional_rope import proportional_ropes
 from gguf_tools.architectures.parts.towers import Tower
-from gguf_tools.architectures.parts.windows import FULL, SLIDING, full_layers, ropes_by_kind
+from gguf_tools.architectures.parts.windows import FULL, SLIDING, full_layers
 from gguf_tools.architectures.scope import Scope, Slots
 from gguf_tools.model import Fallback, Model, Traits
 from gguf_tools.storage import Settings
 from gguf_tools.tokenizer import Tokenizer, TokenizerFiles, read_tokenizer
-from gguf_tools.weights import concatenate, constant
+from gguf_tools.weights import concatenate
 
 ROPES = {
     SLIDING: {"rope_theta": 1e4},
     FULL: {"rope_type": "proportional", "partial_rotary_factor": 0.25, "rope_theta": 1e6},
 }
-NEVER_TURNS = 1e30  # as the divisor of a frequency
-OWN_INPUT = integer("hidden_size_per_layer_input", 0, least=0)
 # llama.cpp hides control tokens from its chat parser, which needs these to find thoughts and tool calls.
 MARKERS = {"<|channel>", "<channel|>", "<|tool_call>", "<tool_call|>", "<|tool_response>", "<tool_response|>", '<|"|>'}
 
@@ -86,24 +84,11 @@ def _per_layer_config(section: Settings, layers: int) -> dict[int, Settings]:
 
 @Rule
 def heads_and_ropes(net: Network) -> None:
-    """A proportional rope spaces its frequencies over the whole head, and stops the lowest."""
-    config, layers = net.config, net.once(Layers.read)
+    layers = net.once(Layers.read)
     sliding, full = layers.heads[layers.full.index(False)], layers.heads[-1]
-    config.expect("rope_scaling")
-    by_kind = ropes_by_kind(config) or Settings(ROPES, config.file)
-    local = read_rope(config, sliding.size, {}, parameters=by_kind.section(SLIDING))
-    parameters = by_kind.section(FULL)
-    proportional = parameters.text("rope_type", "default") == "proportional"
-    rope = read_rope(config, full.size, {"proportional": UNSCALED}, parameters=parameters, partial=proportional)
-    divisors = np.full(full.size // 2, NEVER_TURNS)
-    divisors[: rope.width // 2] = parameters.number("factor", 1.0) if proportional else 1
-    net.slots["rope_freqs.weight"] = constant("config.json", divisors)
-    net.keys |= full.metadata | {
-        "rope.freq_base": rope.base,
-        "rope.freq_base_swa": local.base,
-        "rope.dimension_count": full.size,
-        "rope.dimension_count_swa": sliding.size,
-    }
+    net.keys |= full.metadata
+    proportional_ropes(net, ROPES, full.size, sliding.size)
+    net.keys["rope.dimension_count_swa"] = sliding.size
 
 
 @Rule
@@ -137,27 +122,6 @@ def attention_and_dense_block(net: Network, layer: Scope, index: int) -> Slots:
             scope.drop(unused, "unused, in layers that share an earlier layer's keys and values")
     yield from linear(scope, "o_proj", "attn_output", net.width, heads.width)
     yield from projections(layer.scope("mlp"), net.width, layers.inner[index])
-
-
-class OwnInputs(Part):
-    """Each layer has an embedding of its own."""
-
-    def state(self, net: Network) -> None:
-        size, rows = (
-            OWN_INPUT(net.config),
-            net.config.integer("vocab_size_per_layer_input", 262144, least=net.vocabulary),
-        )
-        table = net.body.take("embed_tokens_per_layer.weight", rows, net.layers * size)
-        net.slots["per_layer_token_embd.weight"] = table.rows(range(net.vocabulary))
-        net.slots |= linear(
-            net.body, "per_layer_model_projection", "per_layer_model_proj", net.layers * size, net.width
-        )
-        net.slots |= net.norms(net.body, size, per_layer_proj_norm="per_layer_projection_norm")
-
-    def slots(self, net: Network, layer: Scope, index: int) -> Slots:
-        yield from linear(layer, "per_layer_input_gate", "inp_gate", OWN_INPUT(net.config), net.width)
-        yield from linear(layer, "per_layer_projection", "proj", net.width, OWN_INPUT(net.config))
-        yield from net.norms(layer, net.width, post_norm="post_per_layer_input_norm")
 
 
 MIXTURE = [
