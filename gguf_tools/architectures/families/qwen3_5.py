@@ -8,7 +8,8 @@ from gguf_tools.architectures.parts.attention import Attention
 from gguf_tools.architectures.parts.delta_net import DeltaNet
 from gguf_tools.architectures.parts.experts import ALL_LAYERS_ROUTE, Experts, Mixture, Router, SharedExperts
 from gguf_tools.architectures.parts.feed_forward import FeedForward
-from gguf_tools.architectures.parts.general import PRE_NORMS_AS_NAMED, ByLayer, Fixed
+from gguf_tools.architectures.parts.general import PRE_NORMS_AS_NAMED, Fixed
+from gguf_tools.architectures.parts.hybrid import LINEAR, hybrid
 from gguf_tools.architectures.parts.mtp import ABSENT_MTP, NOT_RUN, add_mtp_layer, without_mtp
 from gguf_tools.architectures.parts.part import Network, Part, Rule, integer, linear
 from gguf_tools.architectures.parts.recurrence import is_from_mlx
@@ -17,6 +18,7 @@ from gguf_tools.architectures.parts.sections import InterleavedSections
 from gguf_tools.architectures.parts.towers import Tower
 from gguf_tools.architectures.parts.windows import full_layers, period_of
 from gguf_tools.architectures.scope import Slots
+from gguf_tools.architectures.wrapper import Wrapper
 from gguf_tools.errors import SourceError
 from gguf_tools.model import Fallback, Model, Traits
 from gguf_tools.weights import concatenate
@@ -28,6 +30,7 @@ DEFAULTS = {
     "rms_norm_eps": 1e-6,
     "rope_theta": 1e4,
 }
+MTP_PLACES = "mtp", "model.mtp", "model.language_model.mtp", "language_model.mtp"
 MTP_NORMS = {
     "nextn.enorm": "pre_fc_norm_embedding",
     "nextn.hnorm": "pre_fc_norm_hidden",
@@ -38,20 +41,15 @@ JOINED_PROJECTIONS = "qwen35-joined-projections"
 
 
 def _full(net: Network) -> list[bool]:
-    full = full_layers(net, "linear_attention", net.config.integer("full_attention_interval", 4))
+    full = full_layers(net, LINEAR, net.config.integer("full_attention_interval", 4))
     if all(full):
         raise net.config.unsupported("layer_types", "llama.cpp needs at least one layer of linear attention")
     return full
 
 
 @Rule
-def norm_rules(net: Network) -> None:
+def centred_unless_from_mlx(net: Network) -> None:
     """MLX adds the one to the norms when it turns the convolutions, and knows by these that it has."""
-    if net.config.number("rms_norm_eps") > 1e-5:
-        net.source.warn(
-            "rms_norm_eps is above 1e-5. The newest llama.cpp also uses it where linear attention has a fixed 1e-6, "
-            "so its logits may differ a little."
-        )
     mixers = (net.body.scope(f"layers.{index}.linear_attn") for index, is_full in enumerate(_full(net)) if not is_full)
     layouts = set(map(is_from_mlx, mixers))
     if len(layouts) > 1:
@@ -64,18 +62,18 @@ def interval(net: Network) -> None:
     net.keys["full_attention_interval"] = period_of(net, _full(net))
 
 
+GATED_ATTENTION = Attention(qk_norm="head", gated=True)
 ROTARY = Rotary(partial=True, also=("mrope_section", "mrope_interleaved"))
 SECTIONS = InterleavedSections(ROTARY, (11, 11, 10))
 
 
 def _parts(delta_net: DeltaNet, feed_forward: Part) -> list[Part]:
-    mixers: dict[bool, list[Part]] = {True: [Attention(qk_norm="head", gated=True), ROTARY], False: [delta_net]}
-    by_layer = ByLayer(lambda net, index: index == net.layers or net.once(_full)[index], mixers)
-    return [Fixed(attn_output_gate=True), norm_rules, PRE_NORMS_AS_NAMED, by_layer, feed_forward, interval]
+    mixers = hybrid(_full, [GATED_ATTENTION, ROTARY], [delta_net])
+    return [Fixed(attn_output_gate=True), centred_unless_from_mlx, PRE_NORMS_AS_NAMED, mixers, feed_forward, interval]
 
 
 def draft_layer(net: Network, layers: Part) -> None:
-    mtp = net.source.locate("fc.weight", "mtp", "model.mtp", "model.language_model.mtp", "language_model.mtp")
+    mtp = net.source.locate("fc.weight", *MTP_PLACES)
     count = net.config.integer("mtp_num_hidden_layers", 0, least=0, most=64)
 
     def slots() -> Slots:
@@ -174,5 +172,14 @@ QWEN3_5_MOE = QWEN3_NEXT.variant(
     parts=[*_parts(DeltaNet(), MIXTURE), SECTIONS],
     traits=replace(TRAITS, peer_layouts={**TRAITS.peer_layouts, ABSENT_MTP: absent_mtp}),
 )
+MINICPM_V4_6 = Wrapper(
+    "MiniCPM-V 4.6",
+    "qwen35",
+    ["MiniCPMV4_6ForConditionalGeneration"],
+    ["minicpmv4_6"],
+    text_types=["qwen3_5_text", "qwen3_5_moe_text"],
+    towers=[Tower("vision", ["vision_tower", "merger"])],
+    tiny={"text_config": TINY_DENSE, "tie_word_embeddings": False},
+)
 
-FAMILIES = [QWEN3_NEXT, QWEN3_5, QWEN3_5_MOE]
+FAMILIES = [QWEN3_NEXT, QWEN3_5, QWEN3_5_MOE, MINICPM_V4_6]

@@ -1,4 +1,4 @@
-"""Gated DeltaNet, the linear attention of Qwen3-Next and Qwen3.5."""
+"""Gated DeltaNet, the linear attention of Qwen3-Next and its successors."""
 
 from dataclasses import dataclass
 
@@ -14,8 +14,15 @@ from gguf_tools.weights import Selection, Weight, concatenate
 @dataclass(frozen=True)
 class DeltaNet(Part):
     fused: bool = False  # its input projections are stored as two
+    gates: tuple[str, ...] = ("silu", "swish")  # what a config may call the function on the output's gate
 
     def state(self, net: Network) -> None:
+        net.config.expect("output_gate_type", *self.gates)
+        if net.config.number("rms_norm_eps") > 1e-5:
+            net.source.warn(
+                "rms_norm_eps is above 1e-5. The newest llama.cpp also uses it where linear attention has a fixed "
+                "1e-6, so its logits may differ a little."
+            )
         heads = DeltaHeads.read(net.config)
         net.keys |= recurrence_keys(
             heads.kernel, heads.head_size, heads.key_heads, heads.value_heads, heads.value_width
@@ -36,7 +43,6 @@ class DeltaHeads:
 
     @classmethod
     def read(cls, config: Settings) -> "DeltaHeads":
-        config.expect("output_gate_type", "silu", "swish")
         size = config.integer("linear_key_head_dim", 128, most=4096)
         if config.integer("linear_value_head_dim", 128) != size:
             raise config.unsupported("linear_value_head_dim", f"llama.cpp needs it to equal the keys' {size}")
