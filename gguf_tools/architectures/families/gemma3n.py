@@ -6,16 +6,16 @@ llama.cpp takes most of its sizes for granted.
 import math
 from statistics import NormalDist
 
-from gguf_tools import ggml, limits
 from gguf_tools.architectures.decoder import TINY, Decoder
-from gguf_tools.architectures.families.gemma3 import GELU, two_ropes
+from gguf_tools.architectures.families.gemma3 import GELU
 from gguf_tools.architectures.parts.attention import Attention, Heads
+from gguf_tools.architectures.parts.f32_slots import f32_slots
 from gguf_tools.architectures.parts.feed_forward import INNER_WIDTH, FeedForward
 from gguf_tools.architectures.parts.general import SANDWICH_NORMS, Fixed, Keys
 from gguf_tools.architectures.parts.own_inputs import OwnInputs
 from gguf_tools.architectures.parts.part import Network, Part, Rule, Tensors, linear
 from gguf_tools.architectures.parts.towers import Tower
-from gguf_tools.architectures.parts.windows import SlidingWindow
+from gguf_tools.architectures.parts.windows import SlidingWindow, TwoRopes
 from gguf_tools.architectures.scope import Scope, Slots
 from gguf_tools.model import Traits
 from gguf_tools.storage import Settings
@@ -25,7 +25,7 @@ PERIOD, CACHED_LAYERS, SPARSE_LAYERS, SPARSITY = 5, 20, 10, 0.95
 DEFAULTS = {
     "head_dim": 256,
     "hidden_size": 2048,
-    "hidden_size_per_layer_input": OWN_INPUT,
+    "hidden_size_per_layer_input": lambda _: OWN_INPUT,
     "final_logit_softcapping": CAP,
     "intermediate_size": 16384,
     "max_position_embeddings": 32768,
@@ -35,7 +35,6 @@ DEFAULTS = {
     "num_kv_shared_layers": 15,
     "rms_norm_eps": 1e-6,
     "sliding_window": 512,
-    "sliding_window_pattern": PERIOD,
     "tie_word_embeddings": True,
     "vocab_size": 262400,
 }
@@ -140,8 +139,7 @@ GEMMA3N = Decoder(
         sparsity,
         SANDWICH_NORMS,
         SharingAttention(qk_norm="head"),
-        SlidingWindow(PERIOD, told="nothing"),
-        two_ropes,
+        TwoRopes(SlidingWindow(PERIOD, told="nothing"), bases=(1e6, 1e4)),
         listed_windows,
         FeedForward(inner_width),
         AltUp(),
@@ -152,9 +150,7 @@ GEMMA3N = Decoder(
     activation=GELU,
     inner_width=None,
     towers=[Tower("vision", ["vision_tower", "embed_vision"]), Tower("audio", ["audio_tower", "embed_audio"])],
-    traits=Traits(
-        allowed_types={f"blk.{n}.{slot}.weight": (ggml.F32,) for n in range(limits.LAYERS) for slot in COEFFICIENTS}
-    ),
+    traits=Traits(allowed_types=f32_slots(*COEFFICIENTS)),
     # The layers that share a cache treat a scale differently, so it needs some.
     tiny=TINY
     | {"hidden_size": 64, "intermediate_size": 64, "num_attention_heads": 1, "num_key_value_heads": 1}

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from gguf_tools import limits
 from gguf_tools.architectures.decoder import Decoder
 from gguf_tools.architectures.families.llama import LLAMA, LLAMA_ROTARY
 from gguf_tools.architectures.parts.attention import Attention
@@ -11,9 +10,8 @@ from gguf_tools.architectures.parts.feed_forward import INNER_WIDTH, FeedForward
 from gguf_tools.architectures.parts.general import PRE_NORMS, Keys, Tensor, When
 from gguf_tools.architectures.parts.part import Group, Network, Part, Rule, flag, integer, linear, number
 from gguf_tools.architectures.parts.rope import rope_parameters
-from gguf_tools.architectures.parts.windows import FULL, SLIDING, SlidingWindow
+from gguf_tools.architectures.parts.windows import SlidingWindow, full_where
 from gguf_tools.architectures.scope import Scope, Slots
-from gguf_tools.storage import Settings
 from gguf_tools.storage.settings import LARGEST_FLOAT32
 
 SHARED_WIDTH = integer("shared_intermediate_size", 0, least=0)
@@ -80,10 +78,6 @@ def layer_ropes(net: Network) -> None:
         net.keys["attention.rope_pattern"] = [base > 0 for base in bases]
 
 
-def first_of_four(config: Settings) -> list[str]:
-    return [SLIDING if index % 4 else FULL for index in range(config.integer("num_hidden_layers", most=limits.LAYERS))]
-
-
 ATTENTION = Attention(bias=flag("attention_bias"), output_bias=flag("attention_bias"), pair_halves=True)
 MIXTURE = Mixture([RoutedExperts(INNER_WIDTH)], ["block_sparse_moe"])
 WINDOWS = Group(
@@ -95,7 +89,7 @@ WINDOWS = Group(
     ]
 )
 MIXTURE_DEFAULTS = {**LLAMA.defaults, "num_local_experts": 8, "num_experts_per_tok": 2}
-WINDOW_DEFAULTS = {"sliding_window": 128, "layer_types": first_of_four}
+WINDOW_DEFAULTS = {"sliding_window": 128, "layer_types": full_where(lambda index, _: index % 4 == 0)}
 TINY_GRANITE = {**LLAMA.tiny, "attention_multiplier": 0.125}
 TINY_EXPERTS = TINY_GRANITE | {"num_local_experts": 4, "shared_intermediate_size": 256}
 

@@ -19,7 +19,7 @@ from gguf_tools.architectures.families.llama import LLAMA, LLAMA_ROTARY
 from gguf_tools.architectures.parts.feed_forward import FeedForward
 from gguf_tools.architectures.parts.general import PRE_NORMS, Keys, Norms, When
 from gguf_tools.architectures.parts.mamba2 import MAMBA2_DEFAULTS, TINY_MAMBA2, Mamba2
-from gguf_tools.architectures.parts.part import Group, Network, flag
+from gguf_tools.architectures.parts.part import Group, Network, Rule, flag
 from gguf_tools.architectures.parts.recurrence import Hybrid, layer_types, listed_layers
 from gguf_tools.architectures.parts.rope import FREQUENCY_SCALINGS, Rope, Rotary
 from gguf_tools.architectures.parts.windows import FULL
@@ -39,8 +39,8 @@ class GraniteHybrid(Decoder):
         if not kinds or not kinds.issubset(ATTENTION_TYPES) or not has_rope(config):
             return super().describe(source, config)
         plain = GRANITE_MOE if has_experts(config) else GRANITE
-        parts = [PRE_NORMS, ATTENTION, LLAMA_ROTARY, BLOCKS, MULTIPLIERS]
-        return replace(plain, defaults=self.defaults, parts=parts).describe(source, config)
+        parts = [one_type_each, PRE_NORMS, ATTENTION, LLAMA_ROTARY, BLOCKS, MULTIPLIERS]
+        return replace(plain, spellings=self.spellings, defaults=self.defaults, parts=parts).describe(source, config)
 
 
 def has_rope(config: Settings) -> bool:
@@ -53,6 +53,11 @@ def has_experts(config: Settings) -> bool:
 
 def attends(net: Network) -> list[bool]:
     return [kind in ATTENTION_TYPES for kind in layer_types(net, *ATTENTION_TYPES, "mamba", "linear_attention")]
+
+
+@Rule
+def one_type_each(net: Network) -> None:
+    layer_types(net, *ATTENTION_TYPES)
 
 
 def agrees_with_rotary_emb(net: Network, rope: Rope) -> None:
@@ -99,6 +104,7 @@ BAMBA = Decoder(
             lambda net: listed_layers(net, "attn_layer_indices"),
             [HALF_ROTARY, replace(ATTENTION, rotated=lambda config: HALF_ROTARY.read(config).width)],
             [MAMBA],
+            "attn_layer_indices",
         ),
         Keys({"rope.scaling.finetuned": True}),
         FeedForward(bias=flag("mlp_bias"), module="feed_forward"),

@@ -42,6 +42,7 @@ JAMBA = Decoder(
             lambda net: [has("attn", net, index) for index in range(net.layers)],
             [Attention(divides=True)],
             [Mamba("mamba", norms=True)],
+            "attn_layer_period",
         ),
         ByLayer(
             lambda net, index: has("expert", net, index) and expert_count(net.config) > 1,

@@ -19,8 +19,11 @@ class Hybrid(Part):
     attends: Callable[[Network], list[bool]]
     attention: Sequence[Part]
     recurrence: Sequence[Part]
+    key: str = "layer_types"  # of the config, which says so
 
     def state(self, net: Network) -> None:
+        if all(net.once(self.attends)):
+            raise net.config.unsupported(self.key, "llama.cpp needs at least one layer without attention")
         Group([*self.attention, *self.recurrence]).state(net)
         kv_count = Heads.read(net.config).kv_count
         net.keys["attention.head_count_kv"] = [kv_count * attends for attends in net.once(self.attends)]

@@ -42,8 +42,7 @@ def test_a_multiplier_of_zero_is_refused():
     dense=DENSE | {"position_embedding_type": "nope", "mamba_n_groups": 2, "mamba_conv_bias": False},
     with_a_rope=ROPE | {"attention_bias": True, "rope_parameters": yarn()},
     only_attention=ATTENDING | ROPE,
-    only_attention_without_a_rope=ATTENDING,
-    only_mamba=DENSE | {"layer_types": ["mamba"] * 3},
+    only_mamba=DENSE | {"layer_types": ["mamba"] * 3, "use_cache": False},
 )
 def test_granite_4(settings, tmp_path, out):
     model = build(tmp_path / "model", "granitemoehybrid", HYBRID | settings, {"mamba_d_head": "auto"})
@@ -73,7 +72,6 @@ def test_bamba(settings, tmp_path, out):
     [
         ("granite_swa", {"layer_rope_theta": [0, 500.0], "attention_bias": True, "mlp_bias": True}, {}),
         ("granite_swa", {"rope_parameters": yarn()}, {"layer_types": None, "layer_rope_theta": None}),
-        ("granite_swa", {"layer_types": ["full_attention"] * 2}, {}),
         ("granitemoe_swa", {"layer_types": ["sliding_attention"] * 2}, {}),
     ],
 )
@@ -87,6 +85,8 @@ def test_sliding_windows(family, settings, spelled, tmp_path, out):
     [
         ("granite_swa", {"layer_rope_theta": [1e4, 1e6]}),
         ("granite_swa", {"layer_rope_theta": [1e4]}),
+        ("granite_swa", {"layer_types": ["full_attention"] * 2}),
+        ("granitemoehybrid", {"layer_types": ["attention"] * 2}),
         ("granite_swa", {"layer_rope_theta": [1e4, -1]}),
         ("granitemoehybrid", {"position_embedding_type": "alibi"}),
         ("granitemoehybrid", {"layer_types": ["mamba", "sliding_attention"]}),
@@ -96,6 +96,7 @@ def test_sliding_windows(family, settings, spelled, tmp_path, out):
         ("granitemoehybrid", {"mamba_n_heads": 6, "mamba_d_head": "auto"}),
         ("granitemoehybrid", {"mamba_proj_bias": True}),
         ("bamba", {"attn_layer_indices": [-1]}),
+        ("bamba", {"attn_layer_indices": [0, 1]}),
         ("bamba", {"attn_rotary_emb": 64}),
     ],
     ids=str,

@@ -30,7 +30,6 @@ VARIANTS = {
     ),
     "the width as it is": ("lfm2", DENSE | {"block_auto_adjust_ff_dim": False, "conv_L_cache": 5, "norm_eps": 0.1}),
     "wider, with YaRN": ("lfm2", DENSE | {"block_ffn_dim_multiplier": 1.3, "rope_parameters": yarn()}),
-    "only attention": ("lfm2", {}, {"layer_types": None, "full_attn_idxs": None}),
     "scaled experts": ("lfm2_moe", MOE | {"routed_scaling_factor": 2.5}),
     "only unbiased experts": ("lfm2_moe", MOE | {"use_expert_bias": False, "num_dense_layers": 0}),
 }
@@ -109,6 +108,7 @@ def test_published_configs_give_the_keys_of_llama_cpps_converter(tmp_path):
         ("lfm2", {"head_dim": 32}),
         ("lfm2", {"layer_types": [CONV, SLIDING]}),
         ("lfm2", {"layer_types": [FULL]}),
+        ("lfm2", {"layer_types": [FULL, FULL]}),
         ("lfm2", {"full_attn_idxs": [2], "layer_types": None}),
         ("lfm2", {"block_ffn_dim_multiplier": 1e30}),
         ("lfm2", {"block_use_swiglu": False}),

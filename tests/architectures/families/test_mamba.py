@@ -64,10 +64,11 @@ def test_a_mamba_2_file_without_a_head_count_is_repaired_for_the_builds_that_nee
         ("jamba", {"mamba_expand": 4}),
         ("jamba", {"mamba_proj_bias": True}),
         ("jamba", {"attn_layer_offset": 8}),
+        ("jamba", {"attn_layer_period": 1, "attn_layer_offset": 0}),
         ("jamba", {"expert_layer_period": 0}),
         ("jamba", {"sliding_window": 16}),
     ],
     ids=str,
 )
 def test_what_llama_cpp_cannot_run_is_refused(family, changes):
-    assert_refused(family, *changes, changes)
+    assert_refused(family, next(iter(changes)), changes)
