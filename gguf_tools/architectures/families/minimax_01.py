@@ -27,6 +27,7 @@ SPELLINGS = {
     for factor in ("alpha", "beta")
 }
 NORM_EPSILON = 1e-6
+ROTARY = Rotary(partial=True)
 
 
 def _attending(net: Network) -> list[bool]:
@@ -45,6 +46,15 @@ def residual_scale(net: Network) -> None:
         if net.config.number(key := f"{block}_alpha_factor", 1.0) != alpha:
             raise net.config.unsupported(key, f"llama.cpp has one factor for all blocks, and the experts' is {alpha}")
     net.keys["residual_scale"] = alpha
+
+
+@Rule
+def rotation_as_trained(net: Network) -> None:
+    if (width := ROTARY.read(net.config).width) < Heads.read(net.config).size:
+        net.source.warn(
+            f"transformers rotates whole heads of this model, but its config says {width} values of each, as "
+            "MiniMax's own code has it. The file follows the config."
+        )
 
 
 class LightningAttention(Part):
@@ -67,6 +77,14 @@ class LightningAttention(Part):
             scope.drop(name, "the decays of lightning attention, which follow from the config")
 
 
+PARTS = [
+    Fixed(postnorm=True, shared_intermediate_size=(0, [0])),
+    residual_scale,
+    PRE_NORMS,
+    hybrid(_attending, [Attention(), ROTARY, NoWindow()], [LightningAttention()]),
+    Mixture([Router(), Experts(INNER_WIDTH, NUMBERED_NAMES)], ["block_sparse_moe", "mlp"]),
+]
+
 MINIMAX = Decoder(
     "MiniMax-01",
     "minimax-01",
@@ -74,13 +92,7 @@ MINIMAX = Decoder(
     ["minimax"],
     spellings=SPELLINGS,
     defaults=DEFAULTS,
-    parts=[
-        Fixed(postnorm=True, shared_intermediate_size=(0, [0])),
-        residual_scale,
-        PRE_NORMS,
-        hybrid(_attending, [Attention(), Rotary(partial=True), NoWindow()], [LightningAttention()]),
-        Mixture([Router(), Experts(INNER_WIDTH, NUMBERED_NAMES)], ["block_sparse_moe", "mlp"]),
-    ],
+    parts=[*PARTS, rotation_as_trained],
     tiny=TINY_MIXTURE | {"num_hidden_layers": 2, "attn_type_list": [0, 1], "postnorm": True},
 )
 ORIGINAL = MINIMAX.variant(
@@ -88,6 +100,7 @@ ORIGINAL = MINIMAX.variant(
     ["MiniMaxText01ForCausalLM", "MiniMaxM1ForCausalLM"],
     ["minimax_text_01", "minimax_m1"],
     defaults=DEFAULTS | {"postnorm": False},
+    parts=PARTS,
 )
 
 FAMILIES = [MINIMAX, ORIGINAL]

@@ -6,7 +6,7 @@ from gguf_tools.architectures.parts.general import ByLayer
 from gguf_tools.architectures.parts.part import Network, Part
 
 LINEAR = "linear_attention"
-ATTENDING = "full_attention", "indexed_attention", "deepseek_sparse_attention"
+ATTENDING = "full_attention", "indexed_attention", "deepseek_sparse_attention", "qwen_sparse_attention"
 
 
 def hybrid(attending: Callable[[Network], list[bool]], attention: Sequence[Part], linear: Sequence[Part]) -> Part:
