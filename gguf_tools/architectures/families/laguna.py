@@ -16,7 +16,6 @@ from gguf_tools.architectures.parts.experts import (
 from gguf_tools.architectures.parts.feed_forward import FeedForward
 from gguf_tools.architectures.parts.general import PRE_NORMS, Fixed, Keys
 from gguf_tools.architectures.parts.layer_lists import dense_where, each_layer, leading_dense
-from gguf_tools.architectures.parts.other_names import Renamed
 from gguf_tools.architectures.parts.part import Network, Rule, integer, number
 from gguf_tools.architectures.parts.rope import BASIC_SCALINGS, YARN_KEYS, Rope, Scaling, yarn
 from gguf_tools.architectures.parts.windows import FULL, SLIDING, SlidingWindow, TwoRopes, flat_rope_is_full
@@ -71,19 +70,14 @@ def yarn_with_own_ramp(rope: Rope) -> None:
 
 
 SCALINGS = BASIC_SCALINGS | {"yarn": Scaling(yarn_with_own_ramp, YARN_KEYS)}
-SHARED_WIDTH = integer("shared_expert_intermediate_size", 512)
 MIXTURE = Mixture(
     [
         Fixed(norm_topk_prob=True, decoder_sparse_step=1),
         Fixed(moe_apply_router_weight_on_input=False, moe_router_logit_softcapping=0),
         Router(),
-        Renamed([choice_bias("experts.e_score_correction_bias")], "gate.e_score_correction_bias", [choice_bias()]),
+        choice_bias(("experts.e_score_correction_bias", "gate.e_score_correction_bias")),
         Experts(),
-        Renamed(
-            [SharedExperts(SHARED_WIDTH, "shared_expert")],
-            "shared_experts.down_proj.weight",
-            [SharedExperts(SHARED_WIDTH)],
-        ),
+        SharedExperts(integer("shared_expert_intermediate_size", 512), ("shared_expert", "shared_experts")),
         Keys(
             {
                 "expert_gating_func": SIGMOID_GATING,

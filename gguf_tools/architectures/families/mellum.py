@@ -2,15 +2,13 @@
 
 from gguf_tools.architectures.decoder import TINY_MIXTURE, Decoder, Frame
 from gguf_tools.architectures.parts.attention import Attention
-from gguf_tools.architectures.parts.drafting_windows import draft_count, slides, without_draft_layers
+from gguf_tools.architectures.parts.drafting_windows import slides, without_draft_layers
 from gguf_tools.architectures.parts.experts import Experts, Mixture, Router
 from gguf_tools.architectures.parts.general import PRE_NORMS, Keys
 from gguf_tools.architectures.parts.layer_lists import DENSE, no_dense_layers
-from gguf_tools.architectures.parts.mtp import NOT_RUN, add_mtp_layer
-from gguf_tools.architectures.parts.part import Network, Part, Rule, flag, linear
+from gguf_tools.architectures.parts.mtp import NOT_RUN, layer_apart
+from gguf_tools.architectures.parts.part import Network, Part, Rule, flag
 from gguf_tools.architectures.parts.windows import FULL, SLIDING, SlidingWindow, TwoRopes
-from gguf_tools.architectures.scope import Slots
-from gguf_tools.gguf_file import Metadata
 from gguf_tools.model import Traits
 
 PATTERN = "attention.sliding_window_pattern"
@@ -22,11 +20,6 @@ DEFAULTS = {
     "rms_norm_eps": 1e-6,
     "sliding_window": 1024,
 }
-DRAFT_NORMS = {
-    "nextn.enorm": "pre_fc_norm_embedding",
-    "nextn.hnorm": "pre_fc_norm_hidden",
-    "nextn.shared_head_norm": "norm",
-}
 
 
 @Rule
@@ -37,19 +30,13 @@ def windows_and_experts_throughout(net: Network) -> None:
 
 
 def draft_layer(net: Network, layers: Part) -> None:
-    mtp, has_window = net.source.scope("mtp"), PATTERN in net.keys
-
-    def slots() -> Slots:
-        yield from layers.slots(net, mtp.scope("layers.0"), net.layers)
-        yield from linear(mtp, "fc", "nextn.eh_proj", net.width, 2 * net.width)
-        yield from net.norms(mtp, net.width, **DRAFT_NORMS)
-
-    pattern = [slides(net, index) for index in range(net.layers + 1)]
-    lists: Metadata = {PATTERN: pattern} if has_window else {}
+    pattern, has_window = [slides(net, index) for index in range(net.layers + 1)], PATTERN in net.keys
     if DENSE in net.config.list_of("mtp_mlp_layer_types", str) or (pattern[-1] and not has_window):
-        mtp.drop("", NOT_RUN)
-    else:
-        add_mtp_layer(net, mtp, slots(), draft_count(net.config) > 0, lists)
+        net.source.drop("mtp.", NOT_RUN)
+        return
+    layer_apart(net, layers)
+    if has_window and "nextn_predict_layers" in net.keys:
+        net.keys[PATTERN] = pattern
 
 
 MELLUM = Decoder(
@@ -57,6 +44,7 @@ MELLUM = Decoder(
     "mellum",
     ["MellumForCausalLM"],
     ["mellum"],
+    spellings={"num_nextn_predict_layers": "num_mtp_layers"},
     defaults=DEFAULTS,
     parts=[
         windows_and_experts_throughout,

@@ -144,7 +144,7 @@ MIXTURE = Mixture(
     [
         Fixed(scoring_func="sigmoid", use_routing_bias=True),
         Router(),
-        Renamed([choice_bias("e_score_correction_bias")], "gate.e_score_correction_bias", [choice_bias()]),
+        choice_bias(("e_score_correction_bias", "gate.e_score_correction_bias")),
         Experts(INNER_WIDTH, NUMBERED_NAMES),
         Renamed(
             [SharedExperts(SHARED_WIDTH, states_width=False)],
