@@ -41,6 +41,9 @@ class Inspection(Result):
     tensors: tuple[InspectedTensor, ...]  # without side tensors
     builds: tuple[Verdict, ...]
     notes: tuple[str, ...]
+    towers: tuple[str, ...] = ()  # of a projector, each in a few words
+    projector: "Inspection | None" = None  # the one that `mmproj` names or asks for
+    misfits: tuple[str, ...] = ()  # why that cannot run beside this file
 
     @property
     def parameters(self) -> int:
@@ -64,7 +67,8 @@ class Inspection(Result):
 
     def to_dict(self) -> dict[str, Any]:
         sums = {"parameters": self.parameters, "bits_per_weight": self.bits_per_weight, "schemes": self.schemes}
-        return {"format": FORMAT, **asdict(self), **sums}
+        projector = self.projector and self.projector.to_dict()
+        return {"format": FORMAT, **asdict(self), **sums, "projector": projector}
 
 
 @dataclass(frozen=True)

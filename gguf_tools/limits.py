@@ -12,3 +12,6 @@ LAYERS = 512
 EXPERTS = 1024
 VOCABULARY = 2_000_000
 WIDTH = 1 << 22  # of any side of a matrix
+PICTURE = 1 << 15  # pixels on a side
+PATCH = 128  # likewise
+TILES = 256  # that a picture is cut into

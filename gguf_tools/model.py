@@ -9,6 +9,7 @@ from gguf_tools.ggml import TensorType
 from gguf_tools.gguf_file import Metadata, stated
 from gguf_tools.weights import Weight
 
+PROJECTOR = "clip"  # the architecture of every file of towers
 LAYER = re.compile(r"blk\.([0-9]{1,9})\.")
 
 

@@ -10,7 +10,7 @@ from types import UnionType
 from typing import Any, NamedTuple, Protocol, TypedDict, Union, get_args, get_origin
 
 from gguf_tools.errors import OptionError
-from gguf_tools.output_types import OUTPUT_TYPES, OUTTYPES
+from gguf_tools.output_types import MMPROJ_TYPES, OUTPUT_TYPES, OUTTYPES
 
 PathLike = str | os.PathLike[str]
 
@@ -53,6 +53,9 @@ class Options(TypedDict, total=False):
     metadata: PathLike | Mapping[str, Any] | None
     model_name: str | None
     chat_template: PathLike | None
+    mmproj: PathLike | None
+    only_mmproj: bool
+    mmproj_type: str
 
 
 @dataclass(frozen=True)
@@ -86,6 +89,8 @@ class Reading:
     chat_template: PathLike | None = None
     metadata: PathLike | Mapping[str, Any] | None = None
     model_name: str | None = None
+    with_towers: bool = False
+    only_mmproj: bool = False
 
 
 @dataclass(frozen=True)
@@ -102,6 +107,8 @@ class Writing:
     split_max_size: int = 0  # of a file, header included; 0 is no limit
     split_max_tensors: int = 0
     tensor_first_split: bool = True
+    mmproj: PathLike | None = None  # where the projector goes that is written with it
+    mmproj_type: str = "auto"
 
 
 @dataclass(frozen=True)
@@ -140,9 +147,24 @@ def parse_options(options: Options) -> Choices:
         "drop": tuple(checked_pattern("--drop", pattern) for pattern in options.get("drop", ())),
         "tensor_types": tuple(starmap(_tensor_type, options.get("tensor_types", {}).items())),
         "split_max_size": parse_size(options.get("split_max_size", 0)),
+        **_projector_options(options),
     }
     reading = {key: values.pop(key) for key in Reading.__annotations__ if key in values}
     return Choices(Reading(**reading), Writing(**values), frozenset(options))
+
+
+def _projector_options(options: Options) -> dict[str, Any]:
+    kind, is_alone = options.get("mmproj_type", "auto"), options.get("only_mmproj", False)
+    is_beside = options.get("mmproj") is not None
+    if kind.lower() not in MMPROJ_TYPES:
+        raise OptionError(f"--mmproj-type: {kind} is unknown. Give one of {', '.join(MMPROJ_TYPES)}.")
+    if is_alone and is_beside:
+        raise OptionError(
+            "--only-mmproj: writes the projector to OUT, but --mmproj names a place too. Give one of them."
+        )
+    if (is_alone or is_beside) and options.get("vocab_only"):
+        raise OptionError("--vocab-only: writes no tensors, and so no projector. Leave out one of the two flags.")
+    return {"mmproj_type": kind.lower(), "with_towers": is_alone or is_beside}
 
 
 def _check_kinds(options: Options) -> None:

@@ -43,6 +43,7 @@ class Report(Result):
     tensors: tuple[TensorReport, ...]
     dropped: dict[str, tuple[str, ...]]  # stored tensors that are left out, by reason
     warnings: tuple[str, ...]
+    projector: "Report | None" = None  # of the file that `mmproj` asked for
 
     @property
     def output(self) -> Path | None:
@@ -66,4 +67,6 @@ class Report(Result):
 
     def to_dict(self) -> dict[str, Any]:
         outputs = [str(path) for path in self.outputs]
-        return {"format": FORMAT, **asdict(self), "outputs": outputs, "types": self.types, "scales": self.scales}
+        content = {"format": FORMAT, **asdict(self), "outputs": outputs, "types": self.types, "scales": self.scales}
+        del content["projector"]
+        return content | ({"projector": self.projector.to_dict()} if self.projector else {})

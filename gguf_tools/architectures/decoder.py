@@ -9,7 +9,7 @@ from gguf_tools.architectures.family import Family
 from gguf_tools.architectures.parts.feed_forward import INNER_WIDTH
 from gguf_tools.architectures.parts.general import Fixed, Keys
 from gguf_tools.architectures.parts.part import Fact, Group, Network, Part, number, settle
-from gguf_tools.architectures.parts.towers import Tower, text_config
+from gguf_tools.architectures.parts.towers import text_config
 from gguf_tools.architectures.scope import Scope, Slots
 from gguf_tools.errors import UnsupportedError
 from gguf_tools.gguf_file import Metadata
@@ -119,14 +119,14 @@ class Decoder(Family):
     centred_norms: bool = False  # their weights are stored as distances from one
     norm_bias: Fact[bool] = False
     frame: Frame = field(default_factory=Frame)
-    towers: Sequence[Tower] = ()  # with any, the config may hold the language model's as a section
     mtp: Callable[[Network, Part], None] | None = None  # adds a layer for multi-token prediction, given the others
     tiny: Mapping[str, Any] = field(default_factory=TINY.copy)
 
     def describe(self, source: Scope, config: Settings) -> Model:
         for tower in self.towers:
             tower.leave_out(source)
-        net = self._network(source, self._completed(text_config(config) if self.towers else config))
+        text = text_config(config) if self.towers else config
+        net = self._network(source, text.completed(self.spellings, self.defaults))
         inner = Keys({} if self.inner_width is None else {"feed_forward_length": self.inner_width})
         layers = Group([self.activation, self.epsilon, inner, *self.parts])
         layers.state(net)
@@ -144,14 +144,6 @@ class Decoder(Family):
             self.mtp(net, layers)
         keys = {f"{self.architecture}.{key}": value for key, value in net.keys.items()}
         return Model(self.architecture, keys, net.slots, net.vocabulary, self.traits)
-
-    def _completed(self, config: Settings) -> Settings:
-        config = config.respelled(**self.spellings)
-        config = config.with_defaults(**{key: value for key, value in self.defaults.items() if not callable(value)})
-        for key, work_out in self.defaults.items():
-            if callable(work_out) and key not in config:
-                config = config.with_values(**{key: work_out(config)})
-        return config
 
     def _network(self, source: Scope, config: Settings) -> Network:
         config.expect("is_causal", True)

@@ -81,7 +81,9 @@ class Encoder:
     spellings: Mapping[str, str | Sequence[str]] = field(default_factory=dict)
     defaults: Mapping[str, Any] = field(default_factory=dict)  # of its config class; a function fills a null too
 
-    def describe(self, kind: str, source: Scope, whole: Settings, text: LanguageModel) -> tuple[Sense, dict[str, Weight]]:
+    def describe(
+        self, kind: str, source: Scope, whole: Settings, text: LanguageModel
+    ) -> tuple[Sense, dict[str, Weight]]:
         config = whole.section(self.section or f"{kind}_config").completed(self.spellings, self.defaults)
         sense = Sense(kind, source, _module(source, self.bodies), config, whole, text)
         slots = {name: weight for step in self.steps for name, weight in step(sense) or ()}

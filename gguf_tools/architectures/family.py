@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, ClassVar, Self
 
+from gguf_tools.architectures.parts.towers import Tower
 from gguf_tools.architectures.scope import ConfigLedger, Ledger, Scope
 from gguf_tools.model import Model, Traits
 from gguf_tools.options import Reading
@@ -23,8 +24,13 @@ class Family(ABC):
     tiny: Mapping[str, Any]  # the config of a model that is as small as llama.cpp allows and has every kind of slot
     traits: Traits = field(default_factory=Traits)  # the same in all families of an architecture
     tokenizer: Callable[[TokenizerFiles, int], Tokenizer] = read_tokenizer
+    towers: Sequence[Tower] = ()  # with any, the config may hold the language model's as a section
 
     has_layers: ClassVar[bool] = True  # of its own, and so traits and slots to measure
+
+    @property
+    def has_projector(self) -> bool:
+        return bool(self.towers) and all(tower.encoder for tower in self.towers)
 
     @abstractmethod
     def describe(self, source: Scope, config: Settings) -> Model:

@@ -96,9 +96,8 @@ def _find(name: str, names_of: Callable[[Family], Sequence[str]]) -> Family | No
 @cache
 def _sources() -> dict[str, str]:
     """A family with much to say is a package."""
-    paths = {path.stem: path for path in FOLDER.glob("[!_]*.py")} | {
-        path.parent.name: path for path in FOLDER.glob("*/__init__.py")
-    }
+    paths = {path.stem: path for path in FOLDER.glob("[!_]*.py") if not path.stem.endswith("_tower")}
+    paths |= {path.parent.name: path for path in FOLDER.glob("*/__init__.py")}
     return {module: paths[module].read_text("utf-8") for module in sorted(paths)}
 
 

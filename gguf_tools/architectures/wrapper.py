@@ -6,7 +6,7 @@ from typing import Any
 
 from gguf_tools.architectures.decoder import BACKBONES, TINY
 from gguf_tools.architectures.family import Family
-from gguf_tools.architectures.parts.towers import Tower, text_config
+from gguf_tools.architectures.parts.towers import text_config
 from gguf_tools.architectures.registry import find_family
 from gguf_tools.architectures.scope import Scope
 from gguf_tools.model import Model
@@ -22,7 +22,6 @@ class Wrapper(Family):
     has_layers = False
 
     text_types: Sequence[str]  # the model types that it may hold; the first is its config's default
-    towers: Sequence[Tower]
     section: str = "text_config"
     scope: str = ""  # under which the language model is stored whole, if `BACKBONES` does not find it
     text_defaults: Mapping[str, Any] = field(default_factory=dict)  # where its config class overrules the inner one's

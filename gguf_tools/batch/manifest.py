@@ -46,6 +46,8 @@ def _job(table: Table, out_dir: Path) -> Job:
         raise OptionError("has a job without a source. Give each a folder or a hub id, as text.")
     options = cast(Options, table)
     parse_options(options)
+    if (mmproj := options.get("mmproj")) is not None:  # an output, like `out`
+        options["mmproj"] = os.path.join(out_dir, os.path.expanduser(mmproj))
     return Job(source, os.path.join(out_dir, os.path.expanduser(out or "")), options)
 
 

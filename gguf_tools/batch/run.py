@@ -7,6 +7,7 @@ from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
+from pathlib import Path
 
 from gguf_tools.batch.jobs import BatchReport, Job, JobResult
 from gguf_tools.batch.processes import Processes
@@ -59,7 +60,7 @@ class Batch:
             planned = dict(results)
         owners: dict[str, int] = {}
         for number, result in sorted(planned.items()):
-            for path in result.report.outputs if result.report else ():
+            for path in _paths(result):
                 if (owner := owners.setdefault(os.path.realpath(path), number)) != number:
                     error = OutputError(
                         f"{path}: is also the output of job {owner + 1} ({jobs[owner].source}). "
@@ -138,4 +139,9 @@ class Batch:
 
 def _clear(planned: JobResult) -> None:
     if planned.report:
-        clear_abandoned(planned.report.outputs[0])
+        clear_abandoned(*_paths(planned))
+
+
+def _paths(result: JobResult) -> list[Path]:
+    reports = result.report, result.report and result.report.projector
+    return [path for report in reports if report for path in report.outputs]

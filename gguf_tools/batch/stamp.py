@@ -16,7 +16,7 @@ from gguf_tools.storage import LocalFile
 class Stamp:
     def __init__(self, output: Output, reading: Reading, writing: Writing) -> None:
         """Made before writing, so that a source which changes meanwhile is not taken for the one that was read."""
-        self.outputs = output.paths
+        self.outputs = [path for path, _ in output.files]
         first = self.outputs[0]
         self.path = first.with_name(f".{first.name[:40]}.{_digest(os.fsencode(first.name))[:8]}.stamp")
 
@@ -24,7 +24,7 @@ class Stamp:
         configs = [name for name in sorted(folder.files) if name.endswith("config.json")]
         local_configs = [name for name in configs if isinstance(folder.files[name], LocalFile)]
         facts = {
-            "headers": [_digest(layout.header) for layout in output.layouts],  # with our version and the commit
+            "headers": [_digest(layout.header) for _, layout in output.files],  # with our version and the commit
             "options": [_telling(reading), _telling(writing)],
             "configs": [_digest(folder.read_bytes(name)) for name in local_configs],
             "inputs": _states(output.inputs),
@@ -49,7 +49,7 @@ class Stamp:
 
 def _telling(choices: Reading | Writing) -> dict[str, Any]:
     """Streaming changes no byte, and a path has many spellings: the headers and the inputs show what it led to."""
-    return {key: value for key, value in vars(choices).items() if key not in (*PATH_OPTIONS, "stream")}
+    return {key: value for key, value in vars(choices).items() if key not in (*PATH_OPTIONS, "stream", "mmproj")}
 
 
 def _states(paths: Iterable[Path]) -> list[tuple[int, int]]:

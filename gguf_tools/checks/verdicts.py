@@ -1,19 +1,28 @@
 """Judges a finished file, whoever wrote it, by what is known of a build."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 
 from gguf_tools.architectures import traits_of
 from gguf_tools.architectures.scope import stand_in
 from gguf_tools.findings import Verdict
-from gguf_tools.gguf_file import Entry, Header, PlacedTensor
+from gguf_tools.gguf_file import Entry, Header, PlacedTensor, Value
 from gguf_tools.gguf_file.side_tensors import WITHOUT_INPUT_SCALE, is_stray_scale, read_side, weight_beside
-from gguf_tools.model import Fallback, Model, Need, slot_of
+from gguf_tools.model import PROJECTOR, Fallback, Model, Need, slot_of
 from gguf_tools.options import PathLike
 from gguf_tools.planning.tensor import is_trivial
 from gguf_tools.storage import Reader
 from gguf_tools.targets.builds import CACHE_SCALES, Build, Effect, known_builds
+from gguf_tools.targets.projectors import (
+    CLASS_TOKEN_FIRST,
+    CLASS_TOKEN_LAST,
+    MOVED_CLASS_TOKEN,
+    class_token_place,
+    has_class_token_in_dispute,
+    library_of,
+    projector_types,
+)
 from gguf_tools.targets.releases import is_built_in
 from gguf_tools.targets.target import PORTABLE, resolve_target
 from gguf_tools.targets.tokenizers import tokenizer_of
@@ -26,6 +35,7 @@ class Cause(StrEnum):
     LAYOUT = "layout not loaded"
     REFUSED = "scale refused"
     KEY = "key ignored"
+    TOWER = "tower run wrongly"
     IGNORED = "scale ignored"
     TWICE = "scale applied twice"
     AFTER_BIAS = "scale applied to the bias too"
@@ -35,7 +45,7 @@ class Cause(StrEnum):
 
 STATUSES = {  # the first that applies
     "refused": (Cause.ARCHITECTURE, Cause.TOKENIZER, Cause.TYPE, Cause.LAYOUT, Cause.REFUSED),
-    "wrong": (Cause.KEY, Cause.IGNORED, Cause.TWICE, Cause.AFTER_BIAS),
+    "wrong": (Cause.KEY, Cause.TOWER, Cause.IGNORED, Cause.TWICE, Cause.AFTER_BIAS),
     "unknown": (Cause.UNKNOWN, Cause.UNKNOWN_TOKENIZER),
 }
 
@@ -59,12 +69,7 @@ class Contents:
         return cls(header.architecture, header.tensors, trivial, model.fallbacks(), model.needs(), tokenizer_of(model))
 
     def verdict(self, build: Build) -> Verdict:
-        problems: dict[str, list[str]] = {}
-        for name, cause in self._problems(build):
-            problems.setdefault(cause.value, []).append(name)
-        otherwise = "right" if build.runs(self.architecture) else "unknown"
-        status = next((status for status, causes in STATUSES.items() if problems.keys() & set(causes)), otherwise)
-        return Verdict(build.name, status, {cause: tuple(names) for cause, names in problems.items()})
+        return verdict_of(build, self._problems(build), is_measured=build.runs(self.architecture))
 
     def _problems(self, build: Build) -> Iterator[tuple[str, Cause]]:
         if build.effects.get(self.architecture) == {}:
@@ -107,6 +112,47 @@ class Contents:
         return None if harmless else Cause[effect.name]
 
 
+@dataclass(frozen=True)
+class ProjectorContents:
+    architecture = PROJECTOR
+
+    metadata: Mapping[str, Value]
+    tensors: Mapping[str, Entry | PlacedTensor]
+    scaled: Collection[str] = ()  # the weights beside which a scale other than 1 stands
+
+    def verdict(self, build: Build) -> Verdict:
+        types = set(projector_types(self.metadata).values())
+        is_measured = bool(types) and types <= set(library_of(build.name).right)
+        return verdict_of(build, self._problems(build), is_measured=is_measured)
+
+    def _problems(self, build: Build) -> Iterator[tuple[str, Cause]]:
+        library = library_of(build.name)
+        for kind in projector_types(self.metadata).values():
+            if library.fault(kind):
+                yield kind, Cause.TOWER if kind in library.wrong else Cause.ARCHITECTURE
+        made_for = CLASS_TOKEN_LAST if MOVED_CLASS_TOKEN in self.metadata else CLASS_TOKEN_FIRST
+        if has_class_token_in_dispute(self.metadata) and class_token_place(build) not in (None, made_for):
+            yield "v.position_embd.weight", Cause.TOWER
+        yield from ((name, Cause.TYPE) for name, tensor in self.tensors.items() if not build.loads(tensor.type))
+        yield from ((name.removesuffix("weight") + "scale", Cause.IGNORED) for name in self.scaled)
+
+
+def read_contents(header: Header) -> Contents | ProjectorContents:
+    if header.architecture != PROJECTOR:
+        return Contents.read(header)
+    scaled = [name for name, scales in side_scales(header).items() if not all(map(is_trivial, scales))]
+    return ProjectorContents(header.metadata, header.tensors, scaled)
+
+
+def verdict_of(build: Build, found: Iterable[tuple[str, Cause]], *, is_measured: bool) -> Verdict:
+    problems: dict[str, list[str]] = {}
+    for name, cause in found:
+        problems.setdefault(cause.value, []).append(name)
+    otherwise = "right" if is_measured else "unknown"
+    status = next((status for status, causes in STATUSES.items() if problems.keys() & set(causes)), otherwise)
+    return Verdict(build.name, status, {cause: tuple(names) for cause, names in problems.items()})
+
+
 def side_scales(header: Header) -> dict[str, list[float]]:
     """The values of each `X.scale`, under the name `X.weight`."""
     with Reader() as reader:
@@ -117,7 +163,7 @@ def side_scales(header: Header) -> dict[str, list[float]]:
         }
 
 
-def all_verdicts(contents: Contents, choice: PathLike | None) -> tuple[Verdict, ...]:
+def all_verdicts(contents: Contents | ProjectorContents, choice: PathLike | None) -> tuple[Verdict, ...]:
     """Of the known builds, and of the target if it is a profile."""
     target, known = resolve_target(choice), known_builds(contents.architecture)
     return tuple(map(contents.verdict, known if is_built_in(target.name) else (*known, *target.builds)))

@@ -13,13 +13,25 @@ def architectures(as_json: flags.Json = False) -> None:
     families = [(each, measurements_of(each.architecture).get("builds", [])) for each in all_families()]
     if as_json:
         rows = [
-            {"family": each.name, "architecture": each.architecture, "classes": each.classes, "builds": builds}
+            {
+                "family": each.name,
+                "architecture": each.architecture,
+                "classes": each.classes,
+                "builds": builds,
+                "projector": each.has_projector,
+            }
             for each, builds in families
         ]
         print(json.dumps({"format": 1, "families": rows}, indent=1))
     else:
         lines = [
-            (each.name, each.architecture, each.traits.runtime or " ".join(builds), ", ".join(each.classes))
+            (
+                each.name,
+                each.architecture,
+                each.traits.runtime or " ".join(builds),
+                "yes" * each.has_projector,
+                ", ".join(each.classes),
+            )
             for each, builds in families
         ]
-        show(table([("family", "in GGUF", "runs on", "in config.json"), *lines]))
+        show(table([("family", "in GGUF", "runs on", "projector", "in config.json"), *lines]))

@@ -24,7 +24,6 @@ if TYPE_CHECKING:
 # That script's flags which we lack, and what each does.
 LACKING = {
     "--bigendian": "writes for big-endian machines",
-    "--mmproj": "exports a vision or audio projector",
     "--mtp": "exports the layers for multi-token prediction alone",
     "--dspark": "exports a draft model alone",
     "--ple-only": "exports the per-layer embeddings alone",
@@ -72,6 +71,7 @@ def _parser() -> argparse.ArgumentParser:
         "--no-tensor-first-split": "put only metadata in the first file",
         "--dry-run": "print the files' names and write nothing",
         "--vocab-only": "write no tensors",
+        "--mmproj": "write the projector, in place of the language model",
         "--remote": "read a hub's model by range requests, and never store it",
         "--fp8-as-q8": "send FP8 weights to Q8_0",
         "--no-mtp --no-nextn": "leave out the layers for multi-token prediction",
@@ -99,8 +99,9 @@ def _print_supported_models() -> None:
     """On stderr and in that script's form, for the programs that parse it."""
     from gguf_tools.architectures import all_families
 
-    classes = sorted({name for family in all_families() for name in family.classes})
-    lines = ["Supported models:", "TEXT models:", *(f"  - {name}" for name in classes), "MMPROJ models:"]
+    lines, families = ["Supported models:"], all_families()
+    for kind, listed in {"TEXT": families, "MMPROJ": [each for each in families if each.has_projector]}.items():
+        lines += f"{kind} models:", *sorted({f"  - {name}" for family in listed for name in family.classes})
     print("\n".join(lines), file=sys.stderr)
 
 
@@ -120,6 +121,7 @@ def _convert(arguments: argparse.Namespace, notices: Notices) -> Report:
         split_max_tensors=arguments.split_max_tensors,
         tensor_first_split=not arguments.no_tensor_first_split,
         vocab_only=arguments.vocab_only,
+        only_mmproj=arguments.mmproj,
         metadata=arguments.metadata,
         model_name=arguments.model_name or (model if remote else None),
     )
@@ -148,8 +150,12 @@ def _named(out: Path, card: "Card", plan: "Plan") -> Path:
 
 def _file_type(plan: "Plan") -> str:
     """What that script calls the file's type."""
+    from gguf_tools.model import PROJECTOR
+
     if plan.file_type in KEPT_TYPES and plan.outtype in ("auto", "bf16", "f16", "f32"):
         return KEPT_TYPES[plan.file_type]
+    if plan.architecture == PROJECTOR:
+        return plan.file_type
     if plan.outtype != "auto":
         return plan.outtype.upper()
     types = {tensor.type.name for tensor in plan.tensors}

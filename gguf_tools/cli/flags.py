@@ -9,7 +9,7 @@ from typing import Annotated, Any, cast
 from typer import BadParameter, Option
 
 from gguf_tools.options import Options
-from gguf_tools.output_types import OUTTYPES
+from gguf_tools.output_types import MMPROJ_TYPES, OUTTYPES
 from gguf_tools.targets.releases import DEFAULT_TARGET, NEWEST, PORTABLE_TARGET
 
 Outtype = Annotated[
@@ -31,8 +31,8 @@ Target = Annotated[
     Option(
         metavar="BUILD",
         autocompletion=lambda: [DEFAULT_TARGET, NEWEST, PORTABLE_TARGET],
-        help="The llama.cpp on which the file must be right: bNNNN and later, latest, portable (any, Macs too), "
-        f"or a profile from `probe`. By default, {DEFAULT_TARGET}.",
+        help="The llama.cpp on which the file must be right: bNNNN and later, bNNNN-only, latest, "
+        f"portable (any, Macs too), or a profile from `probe`. By default, {DEFAULT_TARGET}.",
     ),
 ]
 Architecture = Annotated[str | None, Option(metavar="NAME", help="Read a renamed model as this architecture.")]
@@ -53,6 +53,18 @@ VocabOnly = Annotated[bool, Option("--vocab-only", help="Write the tokenizer and
 MetadataFile = Annotated[Path | None, Option(metavar="FILE", help="A JSON object of general.* keys to override.")]
 ModelName = Annotated[str | None, Option(metavar="NAME", help="The model's name in the file.")]
 ChatTemplate = Annotated[Path | None, Option(metavar="FILE", help="A Jinja file to replace the chat templates.")]
+Mmproj = Annotated[
+    str | None, Option(metavar="FILE", help="The projector, for the towers that see and hear: a file, or a folder.")
+]
+OnlyMmproj = Annotated[bool, Option("--only-mmproj", help="Write just the projector, to OUT.")]
+MmprojType = Annotated[
+    str,
+    Option(
+        metavar="TYPE",
+        autocompletion=lambda: list(MMPROJ_TYPES),
+        help=f"The projector's type: {', '.join(MMPROJ_TYPES)}. auto is F16, unless the values need more.",
+    ),
+]
 DryRun = Annotated[bool, Option("--dry-run", help="Print the plan and write nothing.")]
 Threads = Annotated[int | None, Option(min=1, metavar="N", help="By default, the cores that this process may use.")]
 NoSync = Annotated[bool, Option("--no-sync", help="Do not wait until the file is on the disk.")]
@@ -66,6 +78,9 @@ def read_options(
     imatrix: Imatrix = None,
     tensor_type: TensorType = None,
     target: Target = None,
+    mmproj: Mmproj = None,
+    only_mmproj: OnlyMmproj = False,
+    mmproj_type: MmprojType = "auto",
     no_mtp: NoMtp = False,
     stream: Stream = False,
     split_max_size: SplitMaxSize = "0",

@@ -33,7 +33,18 @@ def inspect(
     if as_json:
         print(json.dumps(found.to_dict() | {"tensors": list(map(asdict, matching))}, indent=1))
     else:
-        show([*_overview(found), *_scales(found), *_builds(found), *(() if tensors is None else _listing(matching))])
+        show([*_lines(found), *(() if tensors is None else _listing(matching))])
+
+
+def _lines(found: Inspection) -> Iterator[str]:
+    yield from (*_overview(found), *_scales(found), *_builds(found))
+    if found.projector:
+        yield ""
+        yield from _lines(found.projector)
+        if found.kind == "gguf":
+            yield ""
+            fit = f"does not fit {found.path}: {'; '.join(found.misfits)}" if found.misfits else f"fits {found.path}"
+            yield f"The projector {fit}."
 
 
 def _overview(found: Inspection) -> Iterator[str]:
@@ -44,6 +55,7 @@ def _overview(found: Inspection) -> Iterator[str]:
         f"{found.path}: {found.architecture}, {kind}, {found.parameters:,} parameters, "
         f"{found.bits_per_weight:.2f} bits per weight"
     )
+    yield from (f"  {tower}" for tower in found.towers)
     rows = [
         (name, counted(int(of["tensors"]), "tensor"), in_bytes(int(of["size"])), f"{of['bits_per_weight']:.2f} bits")
         for name, of in found.schemes.items()

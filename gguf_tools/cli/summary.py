@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from gguf_tools.cli.text import counted, note, table
 from gguf_tools.errors import in_bytes, some_of
 from gguf_tools.report import Report
-from gguf_tools.targets.releases import BUILD_NUMBER, OLDEST, RELEASES
+from gguf_tools.targets.releases import ALONE, BUILD_NUMBER, NEWEST, OLDEST, RELEASES
 
 if TYPE_CHECKING:
     from gguf_tools.pipeline import Output
@@ -41,7 +41,7 @@ def tensor_lines(report: Report) -> Iterator[str]:
             in_bytes(tensor.size),
             tensor.scale or "",
         )
-        for tensor in report.tensors
+        for tensor in report.tensors + (report.projector.tensors if report.projector else ())
     ]
     yield from table([("tensor", "shape", "source", "type", "size", "scale"), *rows])
     yield ""
@@ -71,10 +71,15 @@ def summary_lines(report: Report, told: Collection[str] = ()) -> Iterator[str]:
         yield f"Dropped {counted(len(dropped), 'tensor')} ({some_of(dropped, 1)}): {reason}"
     yield f"Runs on: {_builds_from(report.oldest_build)}"
     yield from (f"Note: {warning}" for warning in report.warnings if warning not in told)
+    if report.projector:
+        yield ""
+        yield from summary_lines(report.projector, told)
 
 
 def _builds_from(oldest: str) -> str:
     if release := RELEASES.get(oldest):
         untested = "; older builds were not tested" if oldest == OLDEST else ""
         return f"llama.cpp {release.called(release.commit or oldest)} and later{untested}"
+    if oldest in ALONE:
+        return f"llama.cpp {ALONE[oldest]}, and not on {NEWEST}"
     return f"llama.cpp {oldest} and later" if BUILD_NUMBER.fullmatch(oldest) else oldest

@@ -31,6 +31,7 @@ def verify(
     target: Annotated[
         str | None, Option(metavar="BUILD", help="Judge its scales for this target; by default, its own.")
     ] = None,
+    mmproj: flags.Mmproj = None,
     as_json: flags.Json = False,
     threads: flags.Threads = None,
     chat_template: flags.ChatTemplate = None,
@@ -45,6 +46,7 @@ def verify(
 
     options = Options(
         target=target,
+        mmproj=mmproj,
         chat_template=chat_template,
         architecture=architecture,
         tokenizer=tokenizer,

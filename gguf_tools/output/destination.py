@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from gguf_tools.errors import OutputError, in_bytes
@@ -42,13 +42,17 @@ def is_input(path: Path, inputs: Iterable[Path]) -> bool:
     return os.path.exists(path) and any(source.exists() and path.samefile(source) for source in inputs)
 
 
-def check_room(path: Path, size: int) -> None:
-    usage = shutil.disk_usage(path.parent)
-    if usage.total and usage.free < size:  # some network file systems report only zeros
-        raise OutputError(
-            f"{path}: needs {in_bytes(size)}, but its disk has {in_bytes(usage.free)} of free space. "
-            "Free some, or write to another disk."
-        )
+def check_room(sizes: Mapping[Path, int]) -> None:
+    disks: dict[int, list[Path]] = {}
+    for path in sizes:
+        disks.setdefault(path.parent.stat().st_dev, []).append(path)
+    for paths in disks.values():
+        usage, size = shutil.disk_usage(paths[0].parent), sum(sizes[path] for path in paths)
+        if usage.total and usage.free < size:  # some network file systems report only zeros
+            raise OutputError(
+                f"{paths[0]}: needs {in_bytes(size)}, but its disk has {in_bytes(usage.free)} of free space. "
+                "Free some, or write to another disk."
+            )
 
 
 def unwritable(path: os.PathLike[str] | str, error: Exception) -> OutputError:

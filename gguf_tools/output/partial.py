@@ -9,6 +9,7 @@ import sys
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 from typing import Self
 
@@ -32,8 +33,8 @@ class PartialFiles:
 
     def __enter__(self) -> Self:
         try:
-            clear_abandoned(self.destinations[0])
-            check_room(self.destinations[0], sum(self.sizes))
+            clear_abandoned(*self.destinations)
+            check_room(dict(zip(self.destinations, self.sizes, strict=True)))
             self._create_first()
             for index, (path, size) in enumerate(zip(self.paths, self.sizes, strict=True)):
                 with io.FileIO(path, "x" if index else "r+") as file:
@@ -94,8 +95,9 @@ class PartialFiles:
                     if folder is not None and sys.platform != "win32":
                         fcntl.flock(folder, fcntl.LOCK_EX)
                 _replace_all(moves)
-            if self.sync and folder is not None:
-                with suppress(OSError):  # not every system can sync a folder
+        for parent in {destination.parent for destination in self.destinations} if self.sync else ():
+            with _opened_folder(parent) as folder, suppress(OSError):  # not every system can sync a folder
+                if folder is not None:
                     os.fsync(folder)
 
     def _create_first(self) -> None:
@@ -110,12 +112,13 @@ class PartialFiles:
             self.__exit__()
 
 
-def clear_abandoned(destination: Path) -> None:
-    """Frees the space that a killed run held for this file, or for the split that begins with it."""
+def clear_abandoned(destination: Path, *others: Path) -> None:
+    """Frees the space that a killed run held for this file, and for those that were written with it."""
     with suppress(OSError):
         destination = destination.resolve()
         stem, runs = _stem(destination), dict[str, list[Path]]()
-        for path in destination.parent.iterdir():
+        folders = {path.resolve().parent for path in (destination, *others)}
+        for path in chain.from_iterable(map(Path.iterdir, folders)):
             if path.name.startswith(stem) and path.name.endswith(SUFFIX):
                 runs.setdefault(path.name.removeprefix(stem).partition(".")[0], []).append(path)
         for run, paths in runs.items():

@@ -36,10 +36,10 @@ def render(chunk: Chunk, reader: Reader) -> tuple[Array, Loss | None]:
             return out, encoding.fold(piece.read_codes(reader, chunk.start, chunk.stop), piece.scale, out, reader)
         return out, _encode(chunk, reader, out) if tensor.type in ENCODERS else _search(chunk, reader, out)
     except OutOfRangeError:
-        wider = "--outtype bf16" if tensor.type.name not in ("BF16", "F32") else "--outtype f32"
+        wider = f"{tensor.flag or '--outtype'} {'f32' if tensor.type.name in ('BF16', 'F32') else 'bf16'}"
         raise UnsupportedError(
             f"{piece.matrix.name}: has a value too large for {tensor.type}, the type of {tensor.name}. "
-            f"If its scales are sound, use {wider}{' --dequantize' if encoding.is_compact else ''}."
+            f"If its scales are sound, use {wider}{' --dequantize' if encoding.is_compact and not tensor.flag else ''}."
         ) from None
 
 
@@ -135,7 +135,8 @@ def _bar(tensor: PlannedTensor) -> float:
 
 
 def _vanished(tensor: PlannedTensor, nmse: float) -> UnsupportedError:
+    wider = f"{tensor.flag} bf16" if tensor.flag else f"--tensor-type '{re.escape(tensor.name)}=bf16'"
     return UnsupportedError(
         f"{tensor.weight.name}: has values too small for {tensor.type}, which loses them (NMSE {nmse:.2g}). "
-        f"If its scales are sound, pass --tensor-type '{re.escape(tensor.name)}=bf16'."
+        f"If its scales are sound, pass {wider}."
     )

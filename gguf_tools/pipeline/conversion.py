@@ -6,7 +6,7 @@ from gguf_tools.options import InMemory, PathLike, Reading, Running
 from gguf_tools.output import usable_cores
 from gguf_tools.pipeline.outputs import Output, Request, check_apart, place
 from gguf_tools.pipeline.reading import read_source
-from gguf_tools.planning import TypePolicy, make_plan
+from gguf_tools.planning import TypePolicy
 from gguf_tools.progress import Watch
 from gguf_tools.report import Report
 from gguf_tools.sources.hub.fetching import download
@@ -25,7 +25,7 @@ def convert(
     """From one source to an output for each request. `proceed` sees them all planned, and may leave it at that."""
     policies = [TypePolicy.read(request.writing) for request in requests]
     opened = watch.wait_for(read_source, source, reading)  # headers only: open, recognize, map
-    plans = [watch.wait_for(make_plan, opened.model, policy) for policy in policies]
+    plans = [watch.wait_for(opened.plans, policy) for policy in policies]
     outputs = [watch.wait_for(place, opened, reading, *each) for each in zip(plans, requests, strict=True)]
     check_apart(outputs)
     if not proceed(outputs):
@@ -41,7 +41,8 @@ def convert(
             download(downloads, stage)
 
     threads = running.threads or (STREAMING_THREADS if opened.remote_shards() else usable_cores())
-    reports = []
+    outputs = [output.widened(threads, watch) for output in outputs]
+    total, reports = done + sum(output.size for output in outputs), []
     for output in outputs:
         with watch.stage("Writing", done, total) as stage:
             reports.append(output.write(threads, running.sync, stage))

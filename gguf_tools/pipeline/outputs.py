@@ -8,6 +8,7 @@ from pathlib import Path
 
 from gguf_tools.errors import OptionError, OutputError, UnsupportedError
 from gguf_tools.metadata.card import Card
+from gguf_tools.model import PROJECTOR
 from gguf_tools.options import PathLike, Reading, Writable, Writing, named_paths
 from gguf_tools.output import (
     Layout,
@@ -19,8 +20,10 @@ from gguf_tools.output import (
     write_stream,
 )
 from gguf_tools.output.destination import check_room, is_input, make_folder
-from gguf_tools.pipeline.reading import Source
+from gguf_tools.output.peaks import beyond_f16
+from gguf_tools.pipeline.reading import Plans, Source
 from gguf_tools.planning import Plan, PlannedTensor
+from gguf_tools.planning.projector import wider_than_f16
 from gguf_tools.progress import Watch
 from gguf_tools.report import Report, TensorReport
 from gguf_tools.storage import LocalFile
@@ -44,23 +47,44 @@ class Output:
     inputs: tuple[Path, ...]  # which must not be overwritten
     paths: tuple[Path, ...] = ()
     stream: Writable | None = None
+    projector: "Output | None" = None  # which appears with it, or not at all
+
+    @property
+    def files(self) -> list[tuple[Path, Layout]]:
+        own = [] if self.stream is not None else list(zip(self.paths, self.layouts, strict=True))
+        return own + (self.projector.files if self.projector else [])
 
     @property
     def size(self) -> int:
-        return sum(layout.size for layout in self.layouts)
+        return sum(layout.size for layout in self.layouts) + (self.projector.size if self.projector else 0)
 
     def make_room(self) -> None:
-        if not self.paths:
+        if not (sizes := {path: layout.size for path, layout in self.files}):
             return
-        make_folder(self.paths[0].parent)
-        clear_abandoned(self.paths[0])
-        check_room(self.paths[0], self.size)
+        for path in sizes:
+            make_folder(path.parent)
+        clear_abandoned(*sizes)
+        check_room(sizes)
+
+    def widened(self, threads: int, watch: Watch) -> "Output":
+        """A projector's default is F16 only where its values allow, and planning has not read them."""
+        if self.projector:
+            return replace(self, projector=self.projector.widened(threads, watch))
+        if self.plan.architecture != PROJECTOR or self.plan.outtype != "auto":
+            return self
+        beyond = beyond_f16(self.plan.tensors, threads, watch)
+        tensors = tuple(wider_than_f16(each) if each.name in beyond else each for each in self.plan.tensors)
+        plan = replace(self.plan, tensors=tensors)
+        return replace(self, plan=plan, layouts=_layouts(plan, Writing()))
 
     def write(self, threads: int, sync: bool, watch: Watch) -> Report:
+        errors, shards, done = dict[str, float](), self.source.shards, 0
         if self.stream is not None:
-            return self.report(write_stream(self.layouts[0], self.stream, self.source.shards, threads, watch))
-        files = dict(zip(self.paths, self.layouts, strict=True))
-        return self.report(write_files(files, self.source.shards, threads, sync, watch))
+            errors |= write_stream(self.layouts[0], self.stream, shards, threads, watch.part(done, self.size))
+            done = self.layouts[0].size
+        if self.files:
+            errors |= write_files(dict(self.files), shards, threads, sync, watch.part(done, self.size))
+        return self.report(errors)
 
     def report(self, errors: Mapping[str, float] | None = None) -> Report:
         """`errors` are those measured in writing; None before that."""
@@ -69,7 +93,7 @@ class Output:
             source=self.source.folder.label,
             outputs=self.paths,
             written=errors is not None,
-            size=self.size,
+            size=sum(layout.size for layout in self.layouts),
             architecture=plan.architecture,
             file_type=plan.file_type,
             target=plan.target,
@@ -77,16 +101,25 @@ class Output:
             tensors=tuple(_tensor_report(tensor, errors or {}) for tensor in plan.tensors),
             dropped={reason: tuple(dict.fromkeys(names)) for reason, names in plan.dropped.items()},
             warnings=plan.notices + plan.warnings,
+            projector=self.projector.report(errors) if self.projector else None,
         )
 
 
-def place(source: Source, reading: Reading, plan: Plan, request: Request) -> Output:
-    """Gives the plan its files, and refuses a place that must not or cannot be written."""
-    layouts = lay_out(plan.metadata | {"gguf_tools.target": plan.target}, plan.tensors, request.writing)
+def place(source: Source, reading: Reading, plans: Plans, request: Request) -> Output:
+    """Gives the plans their files, and refuses a place that must not or cannot be written."""
+    output = _place(source, reading, plans.main, request)
+    if plans.projector is None:
+        return output
+    beside = Request(Writing(), request.writing.mmproj, request.makes_folder)
+    return replace(output, projector=_place(source, reading, plans.projector, beside, output.inputs))
+
+
+def _place(source: Source, reading: Reading, plan: Plan, request: Request, inputs: Sequence[Path] = ()) -> Output:
+    layouts = _layouts(plan, request.writing)
     if len(layouts) > 1 and (runtime := source.model.traits.runtime):
         raise UnsupportedError(f"The split: is for llama.cpp, but {runtime} runs this model. Leave it out.")
     shards = (shard.path for shard in source.shards if isinstance(shard, LocalFile))
-    output = Output(source, plan, layouts, (*shards, *map(Path, named_paths(reading, request.writing))))
+    output = Output(source, plan, layouts, (*inputs, *shards, *map(Path, named_paths(reading, request.writing))))
     out = request.naming(source.card, plan) if request.naming else request.out
     if out is None or isinstance(out, str | os.PathLike):
         return replace(output, paths=_paths(output, os.fspath(out or ""), request.makes_folder))
@@ -98,15 +131,22 @@ def place(source: Source, reading: Reading, plan: Plan, request: Request) -> Out
 
 
 def check_apart(outputs: Sequence[Output]) -> None:
-    for path, count in Counter(os.path.realpath(path) for output in outputs for path in output.paths).items():
+    for path, count in Counter(os.path.realpath(path) for output in outputs for path, _ in output.files).items():
         if count > 1:
             raise OutputError(f"{path}: would be written {count} times. Give each output a name of its own.")
 
 
 def conventional_name(card: Card, plan: Plan, file_type: str | None = None) -> str:
+    sizeless = Card(replace(card.facts, size_label=None))
+    if plan.architecture == PROJECTOR:
+        return "mmproj-" + sizeless.file_name(file_type or plan.file_type).removeprefix("mmproj-")
     if not plan.tensors:
-        return Card(replace(card.facts, size_label=None)).file_name("vocab")
+        return sizeless.file_name("vocab")
     return card.file_name(file_type or plan.file_type)
+
+
+def _layouts(plan: Plan, writing: Writing) -> tuple[Layout, ...]:
+    return lay_out(plan.metadata | {"gguf_tools.target": plan.target}, plan.tensors, writing)
 
 
 def _paths(output: Output, out: str, makes_folder: bool) -> tuple[Path, ...]:

@@ -29,15 +29,15 @@ class Chooser:
     def choose(self, name: str, weight: Weight) -> PlannedTensor:
         encodings = weight.encodings
         if must_be_f32(name, weight) or _is_table(encodings[0]):
-            if self.model.from_gguf and not _has_global_scale(weight) and (stored := encodings[0].native_type):
+            if self.model.from_gguf and not has_global_scale(weight) and (stored := encodings[0].native_type):
                 return PlannedTensor(name, weight, stored, Method.KEPT)
-            return _rewritten(name, weight, ggml.F32, "llama.cpp computes with this slot in F32")
+            return rewritten(name, weight, ggml.F32, "llama.cpp computes with this slot in F32")
 
         kind, flag = self._wanted(name, weight)
         if allowed := self.model.traits.allowed_types.get(name):
             kind = fitting(kind, weight)
-            return _rewritten(name, weight, kind if kind in allowed else allowed[-1], "this slot takes only some types")
-        if _is_plain(weight) and (flag or self.policy.outtype != "auto" or not _has_global_scale(weight)):
+            return rewritten(name, weight, kind if kind in allowed else allowed[-1], "this slot takes only some types")
+        if _is_plain(weight) and (flag or self.policy.outtype != "auto" or not has_global_scale(weight)):
             return self._encoded(name, weight, kind, "")
         if self.policy.writing.dequantize:
             return self._encoded(name, weight, kind, "asked for with --dequantize")
@@ -96,8 +96,8 @@ class Chooser:
             return PlannedTensor(name, weight, kind, Method.RESCALED, Fate.SIDE_TENSOR, reason, scales)
         kind = fitting(kind, weight)
         if kind not in (ggml.F32, ggml.BF16) and self._is_faint(name, weight):
-            return _rewritten(name, weight, ggml.BF16, f"{reason}, and its values are too small for {kind}")
-        return _rewritten(name, weight, kind, reason)
+            return rewritten(name, weight, ggml.BF16, f"{reason}, and its values are too small for {kind}")
+        return rewritten(name, weight, kind, reason)
 
     def _is_faint(self, name: str, weight: Weight) -> bool:
         """Whether a global scale shows that fp16 cannot hold a matrix's steps. Writing finds any other case."""
@@ -144,7 +144,7 @@ def _why_codes_are_lost(weight: Weight, encodings: tuple[Encoding, ...]) -> str 
     return None
 
 
-def _rewritten(name: str, weight: Weight, kind: ggml.TensorType, reason: str) -> PlannedTensor:
+def rewritten(name: str, weight: Weight, kind: ggml.TensorType, reason: str) -> PlannedTensor:
     """In a type that has no side tensors. `reason` is why, should it be quantized."""
     fate = _fate(weight, Fate.FOLDED)
     if not _is_plain(weight):
@@ -156,12 +156,12 @@ def _rewritten(name: str, weight: Weight, kind: ggml.TensorType, reason: str) ->
 
 
 def _fate(weight: Weight, unless_trivial: Fate) -> Fate | None:
-    if not _has_global_scale(weight):
+    if not has_global_scale(weight):
         return None
     return Fate.TRIVIAL if all(is_trivial(piece.scale) for piece in weight.pieces) else unless_trivial
 
 
-def _has_global_scale(weight: Weight) -> bool:
+def has_global_scale(weight: Weight) -> bool:
     return any(piece.matrix.global_scale is not None for piece in weight.pieces)
 
 

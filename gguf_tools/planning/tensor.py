@@ -48,6 +48,7 @@ class PlannedTensor:
     reason: str = ""  # why a quantized weight does not keep its encoding, or any weight cannot be NVFP4
     new_scales: NewScales | None = None
     importance: StoredTensor | None = None  # of each column, with a row for each matrix
+    flag: str = ""  # that decides its type, if not --outtype and --tensor-type
 
     def __post_init__(self) -> None:
         assert self.fate in FATES[self.method], self.name

@@ -57,6 +57,15 @@ class Settings:
                 values[key] = found[names[key]]
         return Settings(values, self.file, self.path, names)
 
+    def completed(self, spellings: Mapping[str, str | Sequence[str]], defaults: Mapping[str, Any]) -> "Settings":
+        """Respelled, and with defaults. One that is a function of the others fills a null too."""
+        settings = self.respelled(**spellings)
+        settings = settings.with_defaults(**{key: value for key, value in defaults.items() if not callable(value)})
+        for key, work_out in defaults.items():
+            if callable(work_out) and key not in settings:
+                settings = settings.with_values(**{key: work_out(settings)})
+        return settings
+
     def spelling(self, *keys: str) -> str:
         """The first of a key's spellings that is present."""
         return next((key for key in keys if key in self), keys[0])

@@ -28,7 +28,8 @@ OLDEST, *_, NEWEST = RELEASES
 DEFAULT_TARGET = next(name for name, release in RELEASES.items() if release.is_default)
 BUILD_NUMBER = re.compile(r"b([0-9]{1,9})")
 PORTABLE_TARGET = "portable"
+ALONE = {f"{name}-only": name for name, release in RELEASES.items() if release.number}  # without the later builds
 
 
 def is_built_in(target: str) -> bool:
-    return target in (*RELEASES, PORTABLE_TARGET) or bool(BUILD_NUMBER.fullmatch(target))
+    return target in (*RELEASES, *ALONE, PORTABLE_TARGET) or bool(BUILD_NUMBER.fullmatch(target))

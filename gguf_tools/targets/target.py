@@ -10,7 +10,7 @@ from gguf_tools.model import Model
 from gguf_tools.options import PathLike
 from gguf_tools.targets.builds import Build, Effect, known_builds
 from gguf_tools.targets.profiles import read_profile
-from gguf_tools.targets.releases import BUILD_NUMBER, DEFAULT_TARGET, NEWEST, PORTABLE_TARGET, RELEASES
+from gguf_tools.targets.releases import ALONE, BUILD_NUMBER, DEFAULT_TARGET, NEWEST, PORTABLE_TARGET, RELEASES
 
 PORTABLE = Build(PORTABLE_TARGET, frozenset(), {})  # nothing newer than ordinary GGUF
 
@@ -57,6 +57,8 @@ def resolve_target(choice: PathLike | None, *architectures: str) -> Target:
         return Target(name, builds[reached[-1] :] if reached else (PORTABLE,))
     if name in RELEASES:
         return Target(name, builds[list(RELEASES).index(name) :])
+    if name in ALONE:
+        return Target(name, (builds[list(RELEASES).index(ALONE[name])],))
     if name == PORTABLE_TARGET:
         return Target(name, (PORTABLE,))
     if os.path.isfile(name):

@@ -1,6 +1,7 @@
 """DeepSeek V2 and V3, whose attention goes through a small latent vector, and the models that run as they do."""
 
 from gguf_tools.architectures.decoder import TINY_SIGMOID, Decoder, Frame
+from gguf_tools.architectures.families.kimi_tower import KIMI_VISION
 from gguf_tools.architectures.parts.expert_routing import SOFTMAX_GATING, dense_as_listed, mixture_routed_by
 from gguf_tools.architectures.parts.experts import SIGMOID_MIXTURE
 from gguf_tools.architectures.parts.feed_forward import INNER_WIDTH, FeedForward
@@ -99,7 +100,7 @@ KIMI_K25 = DEEPSEEK_V3.variant(
     ["KimiK25ForConditionalGeneration", "Kimi_K25ForConditionalGeneration"],
     ["kimi_k25"],
     parts=[Fixed(model_type=("kimi_k2", "deepseek_v3")), *DEEPSEEK_V3.parts],
-    towers=[Tower("vision", ["vision_tower", "mm_projector"])],
+    towers=[Tower("vision", ["vision_tower", "mm_projector"], KIMI_VISION)],
     tiny={"text_config": TINY_LATENT | {"q_lora_rank": None}},
 )
 KIMI_VL = KIMI_K25.variant(

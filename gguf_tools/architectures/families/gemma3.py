@@ -1,6 +1,7 @@
 """Gemma 3: sliding and full attention, each with a rope of its own, and norms on both sides of every block."""
 
 from gguf_tools.architectures.decoder import TINY, Decoder
+from gguf_tools.architectures.families.gemma3_tower import GEMMA3_VISION
 from gguf_tools.architectures.parts.attention import Attention, Heads
 from gguf_tools.architectures.parts.feed_forward import FeedForward
 from gguf_tools.architectures.parts.general import SANDWICH_NORMS, Adjusted, Fixed
@@ -61,7 +62,7 @@ GEMMA3 = Decoder(
     ],
     activation=GELU,
     centred_norms=True,
-    towers=[Tower("vision", ["vision_tower", "multi_modal_projector"])],
+    towers=[Tower("vision", ["vision_tower", "multi_modal_projector"], GEMMA3_VISION)],
     tiny=TINY | {"num_hidden_layers": 2, "sliding_window_pattern": 2, "query_pre_attn_scalar": 64},
 )
 

@@ -11,6 +11,7 @@ from gguf import TokenType
 
 from gguf_tools.architectures.decoder import TINY, Decoder
 from gguf_tools.architectures.families.gemma3 import DEFAULTS, GELU, final_cap
+from gguf_tools.architectures.families.gemma4_tower import GEMMA4_AUDIO, GEMMA4_VISION, UNIFIED_AUDIO, UNIFIED_VISION
 from gguf_tools.architectures.parts.attention import Heads
 from gguf_tools.architectures.parts.experts import Experts, Router, expert_count
 from gguf_tools.architectures.parts.feed_forward import INNER_WIDTH, projections
@@ -171,6 +172,7 @@ def tokenizer(files: TokenizerFiles, size: int) -> Tokenizer:
     return result
 
 
+VISION_MODULES, AUDIO_MODULES = ("vision_tower", "vision_embedder", "embed_vision"), ("audio_tower", "embed_audio")
 TINY_DENSE = TINY | {"num_hidden_layers": 2, "global_head_dim": 128, "hidden_size_per_layer_input": 0}
 TINY_EXPERTS = {"enable_moe_block": True, "num_experts": 4, "top_k_experts": 2, "moe_intermediate_size": 256}
 
@@ -193,10 +195,7 @@ GEMMA4 = Decoder(
     ],
     activation=GELU,
     inner_width=None,
-    towers=[
-        Tower("vision", ["vision_tower", "vision_embedder", "embed_vision"]),
-        Tower("audio", ["audio_tower", "embed_audio"]),
-    ],
+    towers=[Tower("vision", VISION_MODULES, GEMMA4_VISION), Tower("audio", AUDIO_MODULES, GEMMA4_AUDIO)],
     tokenizer=tokenizer,
     traits=Traits(
         own_scales=("ffn_gate_inp.scale", "ffn_down_exps.scale"),
@@ -210,6 +209,7 @@ UNIFIED = GEMMA4.variant(
     ["Gemma4UnifiedForConditionalGeneration", "Gemma4UnifiedForCausalLM"],
     ["gemma4_unified", "gemma4_unified_text"],
     defaults=DEFAULTS | {"vocab_size": 262144, "sliding_window": 1024, "max_position_embeddings": 262144},
+    towers=[Tower("vision", VISION_MODULES, UNIFIED_VISION), Tower("audio", AUDIO_MODULES, UNIFIED_AUDIO)],
     tiny=TINY_DENSE,
 )
 

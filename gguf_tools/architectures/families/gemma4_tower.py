@@ -10,7 +10,7 @@ from gguf_tools import limits
 from gguf_tools.architectures.encoder import Encoder, Sense, Step
 from gguf_tools.architectures.parts.part import linear
 from gguf_tools.architectures.parts.pictures import CHANNELS, Patches, channels_first, merging, picture
-from gguf_tools.architectures.parts.tower_steps import Blocks, Norms, activation, fixed, fixed_rope, norm
+from gguf_tools.architectures.parts.tower_steps import Blocks, BlockStep, Norms, activation, fixed, fixed_rope, norm
 from gguf_tools.architectures.scope import Scope, Slots
 
 BOUNDS = "input_min", "input_max", "output_min", "output_max"  # they clip values, and are no quantizer's scales
@@ -67,7 +67,7 @@ def head_norms(sense: Sense, block: Scope) -> Slots:
 
 
 QKV = {f"attn_{letter}": f"self_attn.{letter}_proj" for letter in "qkv"}
-VISION_BLOCK = [
+VISION_BLOCK: list[BlockStep] = [
     Norms({"ln1": "input_layernorm", "attn_post_norm": "post_attention_layernorm"}, bias=False),
     Clipped(QKV | {"attn_out": "self_attn.o_proj"}),
     head_norms,
@@ -112,7 +112,7 @@ def spectrogram(sense: Sense) -> Slots:
     yield from linear(stored, "input_proj_linear", "a.input_projection", sense.width, MEL_BINS // 4 * channels[-1])
 
 
-def half_step(module: str, suffix: str) -> list[Norms | Clipped]:
+def half_step(module: str, suffix: str) -> list[BlockStep]:
     names = {f"ffn_norm{suffix}": f"{module}.pre_layer_norm", f"ffn_post_norm{suffix}": f"{module}.post_layer_norm"}
     return [
         Norms(names, bias=False),
@@ -134,7 +134,7 @@ def sound_output(sense: Sense) -> Slots:
     yield from linear(sense.body, "output_proj", "a.pre_encode.out", rows, sense.width, bias=True)
 
 
-CONFORMER_BLOCK = [
+CONFORMER_BLOCK: list[BlockStep] = [
     *half_step("feed_forward1", ""),
     Norms({"attn_pre_norm": "norm_pre_attn", "attn_post_norm": "norm_post_attn", "ln2": "norm_out"}, bias=False),
     Clipped(QKV | {"attn_out": "self_attn.post"}),

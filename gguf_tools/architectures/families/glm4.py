@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from gguf_tools.architectures.decoder import TINY, Decoder
+from gguf_tools.architectures.families.glm4v_tower import GLM4_VISION
 from gguf_tools.architectures.parts.attention import Attention
 from gguf_tools.architectures.parts.feed_forward import FeedForward
 from gguf_tools.architectures.parts.general import PRE_NORMS, Norms
@@ -55,13 +56,14 @@ GLM4V = GLM4.variant(
     ["glm4v", "glm4v_text"],
     defaults=VISION_DEFAULTS | {"attention_bias": True, "max_position_embeddings": 32768, "num_key_value_heads": 2},
     parts=[PRE_NORMS, POST_NORMS, SECTIONED_ATTENTION, SECTIONED, FUSED],
-    towers=[Tower("vision", ["visual", "vision_tower"])],
+    towers=[Tower("vision", ["visual", "vision_tower"], GLM4_VISION)],
 )
 GLM_OCR = GLM4V.variant(
     "GLM-OCR",
     ["GlmOcrForConditionalGeneration"],
     ["glm_ocr", "glm_ocr_text"],
     defaults=VISION_DEFAULTS | {"max_position_embeddings": 131072, "num_key_value_heads": 8},
+    towers=[Tower("vision", ["visual", "vision_tower"])],
     mtp=one_more_layer,
     tiny=TINY | {"num_nextn_predict_layers": 1},
 )

@@ -4,6 +4,7 @@ GLM-4.5V and Solar Open have the same layers.
 """
 
 from gguf_tools.architectures.decoder import TINY_SIGMOID, Decoder
+from gguf_tools.architectures.families.glm4v_tower import GLM4_VISION
 from gguf_tools.architectures.parts.attention import Attention
 from gguf_tools.architectures.parts.experts import EXPERT_WIDTH, SIGMOID_MIXTURE
 from gguf_tools.architectures.parts.general import PRE_NORMS_AS_NAMED
@@ -48,7 +49,7 @@ GLM4V_MOE = GLM4_MOE.variant(
     ["glm4v_moe", "glm4v_moe_text"],
     defaults=DEFAULTS | {"attention_bias": True, "max_position_embeddings": 65536},
     parts=[PRE_NORMS_AS_NAMED, ATTENTION, SectionedRotary(ROTARY, (8, 12, 12)), SIGMOID_MIXTURE],
-    towers=[Tower("vision", ["visual", "vision_tower"])],
+    towers=[Tower("vision", ["visual", "vision_tower"], GLM4_VISION)],
     tiny=TINY_SIGMOID | {"head_dim": 128},
 )
 SOLAR_OPEN = GLM4_MOE.variant(

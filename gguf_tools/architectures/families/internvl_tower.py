@@ -136,7 +136,9 @@ TRANSFORMERS_VISION = Encoder(
             "encoder.layer",
             [
                 Norms({"ln1": "layernorm_before", "ln2": "layernorm_after"}, has_layer_norms),
-                Attention(("attention.q_proj", "attention.k_proj", "attention.v_proj"), "attention.projection_layer", has_bias),
+                Attention(
+                    ("attention.q_proj", "attention.k_proj", "attention.v_proj"), "attention.projection_layer", has_bias
+                ),
                 Scales(("lambda_1", "lambda_2"), "attention"),
                 FEED_FORWARD,
             ],

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from gguf_tools import limits
 from gguf_tools.architectures.decoder import TINY, TINY_MIXTURE, Decoder, Frame
+from gguf_tools.architectures.families.lfm2_tower import LFM2_VISION
 from gguf_tools.architectures.parts.attention import Attention, Heads, Modules
 from gguf_tools.architectures.parts.experts import SIGMOID_GATING, Experts, Mixture, Router, dense_first, expert_count
 from gguf_tools.architectures.parts.feed_forward import INNER_WIDTH, NUMBERED_NAMES, FeedForward
@@ -163,7 +164,7 @@ LFM3 = Decoder(
     frame=Frame(norm="embedding_norm"),
     tiny=TINY | {"num_hidden_layers": 3, "layer_types": [CONV, FULL, SLIDING]},
 )
-TOWERS = [Tower("vision", ["vision_tower", "multi_modal_projector"])]
+TOWERS = [Tower("vision", ["vision_tower", "multi_modal_projector"], LFM2_VISION)]
 LFM2_VL = Wrapper(
     "LFM2-VL",
     "lfm2",

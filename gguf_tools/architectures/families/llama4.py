@@ -1,6 +1,7 @@
 """Llama 4: chunked attention, every fourth layer without rope, and a shared expert beside the routed ones."""
 
 from gguf_tools.architectures.decoder import TINY, Decoder
+from gguf_tools.architectures.families.llama4_tower import LLAMA4_VISION
 from gguf_tools.architectures.parts.attention import Attention
 from gguf_tools.architectures.parts.experts import Experts, Mixture, Router, SharedExperts, expert_count
 from gguf_tools.architectures.parts.feed_forward import INNER_WIDTH, FeedForward
@@ -75,7 +76,7 @@ LLAMA4 = Decoder(
         ),
     ],
     inner_width=DENSE_WIDTH,
-    towers=[Tower("vision", ["vision_model", "multi_modal_projector"])],
+    towers=[Tower("vision", ["vision_model", "multi_modal_projector"], LLAMA4_VISION)],
     tiny=TINY
     | {
         "num_hidden_layers": PERIOD,

@@ -17,7 +17,10 @@ from gguf_tools.architectures.scope import Slots
 
 
 def embeddings(sense: Sense) -> Slots:
-    yield "v.patch_embd.weight", sense.body.take("patch_embedding.linear.weight", sense.width, CHANNELS * sense.patch**2)
+    yield (
+        "v.patch_embd.weight",
+        sense.body.take("patch_embedding.linear.weight", sense.width, CHANNELS * sense.patch**2),
+    )
     yield "v.class_embd", sense.body.take("class_embedding", sense.width)
 
 

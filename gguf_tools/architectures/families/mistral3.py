@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from gguf_tools.architectures.decoder import Decoder
 from gguf_tools.architectures.families.llama import LLAMA_ROTARY, MISTRAL, MISTRAL_WINDOW, UNBIASED_ATTENTION
+from gguf_tools.architectures.families.pixtral_tower import MISTRAL3_VISION
 from gguf_tools.architectures.family import Family
 from gguf_tools.architectures.parts.feed_forward import FeedForward
 from gguf_tools.architectures.parts.part import Network
@@ -71,7 +72,7 @@ MISTRAL3 = Mistral3(
     ["Mistral3ForConditionalGeneration"],
     ["mistral3"],
     text_types=["mistral", "ministral", "ministral3", "mistral4"],
-    towers=[Tower("vision", ["vision_tower", "multi_modal_projector"])],
+    towers=[Tower("vision", ["vision_tower", "multi_modal_projector"], MISTRAL3_VISION)],
 )
 
 

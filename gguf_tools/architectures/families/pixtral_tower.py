@@ -9,6 +9,7 @@ from gguf_tools.architectures.parts.tower_steps import (
     GELU,
     Attention,
     Blocks,
+    BlockStep,
     FeedForward,
     Norms,
     activation,
@@ -22,7 +23,7 @@ DEFAULTS = {
     **{"num_hidden_layers": 24, "hidden_size": 1024, "intermediate_size": 4096, "num_attention_heads": 16},
     **{"image_size": 1024, "patch_size": 16, "hidden_act": "gelu", "layer_norm_eps": 1e-5},
 }
-BLOCK = [
+BLOCK: list[BlockStep] = [
     Norms({"ln1": "attention_norm", "ln2": "ffn_norm"}, bias=False),
     Attention(
         ("attention.q_proj", "attention.k_proj", "attention.v_proj"),
@@ -48,7 +49,10 @@ def line_break(sense: Sense) -> Slots:
 
 
 def patch_merger(sense: Sense) -> Slots:
-    stored, side = sense.module("multi_modal_projector"), sense.whole.integer("spatial_merge_size", 2, most=limits.PATCH)
+    stored, side = (
+        sense.module("multi_modal_projector"),
+        sense.whole.integer("spatial_merge_size", 2, most=limits.PATCH),
+    )
     sense.keys["spatial_merge_size"] = side
     yield from norm(stored, "norm", "mm.input_norm", sense.width, bias=False)
     yield from linear(stored, "patch_merger.merging_layer", "mm.patch_merger", sense.width, sense.width * side**2)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from gguf_tools.architectures.decoder import TINY, TINY_MIXTURE, Decoder
+from gguf_tools.architectures.families.qwen_tower import QWEN3_5_VISION
 from gguf_tools.architectures.parts.attention import Attention
 from gguf_tools.architectures.parts.delta_net import DeltaNet
 from gguf_tools.architectures.parts.experts import ALL_LAYERS_ROUTE, Experts, Mixture, Router, SharedExperts
@@ -148,7 +149,7 @@ QWEN3_NEXT = Decoder(
     defaults=DEFAULTS | {"num_key_value_heads": 2, "num_experts_per_tok": 10},
     parts=_parts(DeltaNet(fused=True), MIXTURE),
     inner_width=None,
-    towers=[Tower("vision", ["visual", "vision_tower"])],
+    towers=[Tower("vision", ["visual", "vision_tower"], QWEN3_5_VISION)],
     mtp=draft_layer,
     traits=Traits(fallbacks=[without_mtp]),
     tiny=TINY_MOE,

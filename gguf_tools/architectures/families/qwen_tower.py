@@ -21,7 +21,11 @@ from gguf_tools.architectures.scope import Slots
 from gguf_tools.storage import Settings
 
 BODIES = "visual", "vision_tower"
-SPELLINGS = {"num_hidden_layers": "depth", "num_attention_heads": "num_heads", "num_channels": ("in_channels", "in_chans")}
+SPELLINGS = {
+    "num_hidden_layers": "depth",
+    "num_attention_heads": "num_heads",
+    "num_channels": ("in_channels", "in_chans"),
+}
 BLOCK_NORMS = {"ln1": "norm1", "ln2": "norm2"}
 MERGED = 4  # patches
 QWEN2_MERGER = {"mm.0": "mlp.0", "mm.2": "mlp.2"}

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from gguf_tools import limits
 from gguf_tools.architectures.decoder import TINY, TINY_MIXTURE, Decoder
 from gguf_tools.architectures.families.qwen import DEFAULTS, slides_in_some_layer
+from gguf_tools.architectures.families.qwen_tower import BODIES, QWEN2_5_VISION, QWEN2_VISION, QWEN3_VISION
 from gguf_tools.architectures.parts.attention import Attention
 from gguf_tools.architectures.parts.experts import ALL_LAYERS_ROUTE, Experts, Mixture, Router
 from gguf_tools.architectures.parts.feed_forward import FeedForward
@@ -57,7 +58,6 @@ def unread_epsilon(net: Network) -> None:
     )
 
 
-VISION = Tower("vision", ["visual", "vision_tower"])
 INTERLEAVED = Rotary(also=("mrope_section", "mrope_interleaved", "interleaved"))
 QWEN3_ATTENTION = Group(
     [
@@ -71,10 +71,10 @@ QWEN3_DEFAULTS = {"max_position_embeddings": 128000, "rms_norm_eps": 1e-6, "rope
 TINY_ROPE = {"rope_parameters": {"mrope_section": [11, 11, 10]}}
 
 QWEN2_VL = Decoder(
-    "Qwen2-VL and Qwen2.5-VL",
+    "Qwen2-VL",
     "qwen2vl",
-    ["Qwen2VLForConditionalGeneration", "Qwen2_5_VLForConditionalGeneration"],
-    ["qwen2_vl", "qwen2_vl_text", "qwen2_5_vl", "qwen2_5_vl_text"],
+    ["Qwen2VLForConditionalGeneration"],
+    ["qwen2_vl", "qwen2_vl_text"],
     defaults=DEFAULTS | {"max_window_layers": 80, "num_key_value_heads": 8, "rms_norm_eps": 1e-5, "rope_theta": 1e6},
     parts=[
         PRE_NORMS,
@@ -84,8 +84,14 @@ QWEN2_VL = Decoder(
         NoWindow(slides_in_some_layer),
         FeedForward(),
     ],
-    towers=[VISION],
+    towers=[Tower("vision", BODIES, QWEN2_VISION)],
     tiny=TINY | TINY_ROPE,
+)
+QWEN2_5_VL = QWEN2_VL.variant(
+    "Qwen2.5-VL",
+    ["Qwen2_5_VLForConditionalGeneration"],
+    ["qwen2_5_vl", "qwen2_5_vl_text"],
+    towers=[Tower("vision", BODIES, QWEN2_5_VISION)],
 )
 QWEN3_VL = DeepStacked(
     "Qwen3-VL",
@@ -94,7 +100,7 @@ QWEN3_VL = DeepStacked(
     ["qwen3_vl", "qwen3_vl_text"],
     defaults=QWEN3_DEFAULTS | {"head_dim": 128, "num_key_value_heads": 32},
     parts=[QWEN3_ATTENTION, FeedForward()],
-    towers=[VISION],
+    towers=[Tower("vision", BODIES, QWEN3_VISION)],
     tiny=TINY | TINY_ROPE,
 )
 QWEN3_VL_MOE = QWEN3_VL.variant(
@@ -116,4 +122,4 @@ QWEN3_ASR = QWEN3_VL.variant(
     towers=[Tower("audio", ["audio_tower", "multi_modal_projector"])],
 )
 
-FAMILIES = [QWEN2_VL, QWEN3_VL, QWEN3_VL_MOE, QWEN3_ASR]
+FAMILIES = [QWEN2_VL, QWEN2_5_VL, QWEN3_VL, QWEN3_VL_MOE, QWEN3_ASR]

@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+from gguf_tools.architectures.families.idefics3_tower import IDEFICS3_VISION
+from gguf_tools.architectures.families.pixtral_tower import LLAVA_VISION
 from gguf_tools.architectures.parts.towers import Tower
 from gguf_tools.architectures.scope import Scope
 from gguf_tools.architectures.wrapper import Wrapper
@@ -36,7 +38,7 @@ LLAVA = Llava(
     ["LlavaForConditionalGeneration"],
     ["llava"],
     text_types=["llama", "mistral", "qwen2"],
-    towers=[Tower("vision", ["vision_tower", "multi_modal_projector"])],
+    towers=[Tower("vision", ["vision_tower", "multi_modal_projector"], LLAVA_VISION)],
 )
 QWEN2_AUDIO = LLAVA.variant(
     "Qwen2-Audio",
@@ -51,7 +53,7 @@ IDEFICS3 = LLAVA.variant(
     ["Idefics3ForConditionalGeneration", "SmolVLMForConditionalGeneration"],
     ["idefics3", "smolvlm"],
     text_types=["llama"],
-    towers=[Tower("vision", ["vision_model", "connector"])],
+    towers=[Tower("vision", ["vision_model", "connector"], IDEFICS3_VISION)],
 )
 VOXTRAL = Wrapper(
     "Voxtral",

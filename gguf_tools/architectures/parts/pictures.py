@@ -14,14 +14,14 @@ CHANNELS = 3
 BYTE = 255  # libmtmd divides each colour by it, and then takes the mean off
 
 
-def picture(sense: Sense) -> None:
+def picture(sense: Sense, *, normalizes: bool = True) -> None:
     """The keys that every vision tower has. Any other scaling of the colours goes into their mean and spread."""
     config, processor = sense.config, sense.processor
     config.expect("num_channels", CHANNELS)
     sense.keys |= {"image_size": config.integer("image_size", most=limits.PICTURE), "patch_size": sense.patch}
     gain = BYTE * (processor.number("rescale_factor", 1 / BYTE) if processor.flag("do_rescale", True) else 1)
     for key, neutral in ("image_mean", 0.0), ("image_std", 1.0):
-        values = _colours(processor, key) if processor.flag("do_normalize", True) else [neutral] * CHANNELS
+        values = _colours(processor, key) if processor.flag("do_normalize", normalizes) else [neutral] * CHANNELS
         sense.keys[key] = [value / gain for value in values]
 
 
@@ -76,12 +76,17 @@ class Patches:
         stored, width, side = sense.body.scope(self.name), sense.width, sense.patch
         kernel, values = (width, CHANNELS, side, side), CHANNELS * side * side
         if self.is_matrix:
-            yield "v.patch_embd.weight", stored.take("weight", width, values).columns(channels_first(side)).reshape(*kernel)
+            yield (
+                "v.patch_embd.weight",
+                stored.take("weight", width, values).columns(channels_first(side)).reshape(*kernel),
+            )
         elif self.frames == 1:
             yield "v.patch_embd.weight", stored.take("weight", *kernel)
         else:
             sense.config.expect("temporal_patch_size", self.frames)
-            matrix = stored.take("weight", width, CHANNELS, self.frames, side, side).reshape(width, self.frames * values)
+            matrix = stored.take("weight", width, CHANNELS, self.frames, side, side).reshape(
+                width, self.frames * values
+            )
             columns = np.arange(self.frames * values).reshape(CHANNELS, self.frames, -1)
             for frame in range(self.frames):
                 slot = f"v.patch_embd.weight.{frame}".removesuffix(".0")
@@ -98,4 +103,7 @@ class Positions:
     class_token: bool = False  # has a row too
 
     def __call__(self, sense: Sense) -> Slots:
-        yield "v.position_embd.weight", sense.body.take(self.name, grid_side(sense) ** 2 + self.class_token, sense.width)
+        yield (
+            "v.position_embd.weight",
+            sense.body.take(self.name, grid_side(sense) ** 2 + self.class_token, sense.width),
+        )

@@ -2,7 +2,7 @@
 
 from gguf_tools.architectures.encoder import Sense, Step
 from gguf_tools.architectures.parts.pictures import Patches, Positions, picture
-from gguf_tools.architectures.parts.tower_steps import Attention, Blocks, FeedForward, Norms, activation
+from gguf_tools.architectures.parts.tower_steps import Attention, Blocks, BlockStep, FeedForward, Norms, activation
 
 SIGLIP_DEFAULTS = {
     "hidden_size": 768,
@@ -15,7 +15,7 @@ SIGLIP_DEFAULTS = {
     "layer_norm_eps": 1e-6,
 }
 SIGLIP_BODIES = "vision_tower.vision_model", "vision_tower", "vision_model"
-BLOCK = [
+BLOCK: list[BlockStep] = [
     Norms({"ln1": "layer_norm1", "ln2": "layer_norm2"}),
     Attention(("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"), "self_attn.out_proj"),
     FeedForward("mlp.fc1", "mlp.fc2"),

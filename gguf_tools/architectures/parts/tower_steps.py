@@ -104,7 +104,9 @@ class Attention:
                 yield from linear(block, name, slot, width, width, bias=bias, order=order)
         else:
             for name, fused in linear(block, self.projections, "attn_qkv", 3 * width, width, bias=bias):
-                parts = [part.rows(order) for part, order in zip(fused.split(*[width] * 3), orders.values(), strict=True)]
+                parts = [
+                    part.rows(order) for part, order in zip(fused.split(*[width] * 3), orders.values(), strict=True)
+                ]
                 if self.stays_fused:
                     yield name, concatenate(parts)
                 else:
@@ -124,7 +126,9 @@ class FeedForward:
         inner, bias = settled(self.inner_width, sense), settled(self.bias, sense)
         if self.gate:
             yield from linear(block, self.gate, "ffn_gate", inner, sense.width, bias=bias)
-        yield from perceptron(block, {"ffn_up": self.up, "ffn_down": self.down}, sense.width, inner, sense.width, bias=bias)
+        yield from perceptron(
+            block, {"ffn_up": self.up, "ffn_down": self.down}, sense.width, inner, sense.width, bias=bias
+        )
 
 
 def no_square_feed_forward(sense: Sense) -> None:

@@ -11,7 +11,7 @@ from gguf_tools.options import Choices, PathLike
 
 def inspect(path: PathLike, choices: Choices) -> Inspection:
     if isinstance(path, str | os.PathLike) and is_gguf(Path(path)):
-        return inspect_file(Path(path), choices.writing.target)
+        return inspect_file(Path(path), choices.writing.target, choices.writing.mmproj)
     from gguf_tools.checks.inspection.checkpoints import inspect_checkpoint  # which imports every step
 
     return inspect_checkpoint(path, choices)

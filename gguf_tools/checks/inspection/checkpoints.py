@@ -1,11 +1,15 @@
 """A checkpoint, and what its conversion would be."""
 
-from gguf_tools.checks.verdicts import Contents, all_verdicts
+from dataclasses import replace
+
+from gguf_tools.checks.inspection.projectors import describe_towers
+from gguf_tools.checks.verdicts import Contents, ProjectorContents, all_verdicts
 from gguf_tools.findings import InspectedTensor, Inspection
 from gguf_tools.gguf_file.side_tensors import weight_beside
+from gguf_tools.model import PROJECTOR
 from gguf_tools.options import Choices, PathLike
-from gguf_tools.pipeline import read_source
-from gguf_tools.planning import PlannedTensor, TypePolicy, make_plan
+from gguf_tools.pipeline import Source, read_source
+from gguf_tools.planning import Plan, PlannedTensor, TypePolicy
 from gguf_tools.storage import StoredTensor
 from gguf_tools.weights import Piece
 
@@ -13,18 +17,28 @@ from gguf_tools.weights import Piece
 def inspect_checkpoint(path: PathLike, choices: Choices) -> Inspection:
     policy = TypePolicy.read(choices.writing)
     source = read_source(path, choices.reading, with_tokenizer=False)
-    plan = make_plan(source.model, policy)
+    plan, beside = source.plans(policy)
+    projector = _inspect(source, beside, choices.writing.target) if beside else None
+    return replace(_inspect(source, plan, choices.writing.target), projector=projector)
+
+
+def _inspect(source: Source, plan: Plan, target: PathLike | None) -> Inspection:
     entries = {tensor.name: tensor.entry for tensor in plan.tensors}
     layouts = [layout for layout in source.model.fallbacks() if not layout.removed.isdisjoint(entries)]
-    contents = Contents(plan.architecture, entries, layouts=layouts, needs=source.model.needs())
+    contents: Contents | ProjectorContents = (
+        ProjectorContents(plan.metadata, entries)
+        if plan.architecture == PROJECTOR
+        else Contents(plan.architecture, entries, layouts=layouts, needs=source.model.needs())
+    )
     return Inspection(
         path=source.folder.label,
         kind="checkpoint",
         architecture=plan.architecture,
         target=plan.target,
         tensors=tuple(_describe(tensor) for tensor in plan.tensors if not weight_beside(tensor.name, entries)),
-        builds=() if source.model.traits.runtime else all_verdicts(contents, choices.writing.target),
+        builds=() if source.model.traits.runtime else all_verdicts(contents, target),
         notes=plan.notices + plan.warnings,
+        towers=tuple(describe_towers(plan.metadata)),
     )
 
 

@@ -2,14 +2,17 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from gguf_tools.checks.verdicts import Contents, all_verdicts, side_scales
-from gguf_tools.errors import some_of
+from gguf_tools.checks.inspection.projectors import describe_towers, misfits
+from gguf_tools.checks.verdicts import Cause, all_verdicts, read_contents, side_scales
+from gguf_tools.errors import OptionError, some_of
 from gguf_tools.findings import InspectedTensor, Inspection, Verdict
 from gguf_tools.gguf_file import Header, PlacedTensor, read_file
+from gguf_tools.model import PROJECTOR
 from gguf_tools.options import PathLike
 from gguf_tools.planning import Fate
 from gguf_tools.planning.tensor import is_trivial
@@ -23,11 +26,21 @@ SAMPLE_VALUES, BAND_VALUES = 1 << 14, 1 << 22
 WORTH_A_REPAIR = 2  # halvings
 
 
-def inspect_file(path: Path, target: PathLike | None) -> Inspection:
+def inspect_file(path: Path, target: PathLike | None, mmproj: PathLike | None = None) -> Inspection:
     header = read_file(path)
+    if mmproj is None:
+        return _inspect(path, header, target)
+    projector = read_file(Path(mmproj))
+    if header.architecture == PROJECTOR or projector.architecture != PROJECTOR:
+        raise OptionError(f"--mmproj: must name a projector, and {path} a language model's file. Give one of each.")
+    beside = _inspect(Path(mmproj), projector, target)
+    return replace(_inspect(path, header, target), projector=beside, misfits=tuple(misfits(projector, header)))
+
+
+def _inspect(path: Path, header: Header, target: PathLike | None) -> Inspection:
     scales = side_scales(header)
     sides = {name.removesuffix("weight") + "scale" for name in scales}
-    builds = all_verdicts(Contents.read(header), target)
+    builds = all_verdicts(read_contents(header), target)
     made_for = header.get("gguf_tools.target")
     return Inspection(
         path=str(path),
@@ -41,6 +54,7 @@ def inspect_file(path: Path, target: PathLike | None) -> Inspection:
         ),
         builds=builds,
         notes=tuple(_notes(header, scales, builds)),
+        towers=tuple(describe_towers(header.metadata)),
     )
 
 
@@ -59,6 +73,10 @@ def _notes(header: Header, scales: dict[str, list[float]], builds: tuple[Verdict
             f"There is no scale beside {some_of(bare, 1)}. That is right only if the checkpoint had none, "
             "which `gguf-convert verify` can tell."
         )
+    if header.architecture == PROJECTOR:
+        if any(Cause.IGNORED in verdict.problems for verdict in builds):
+            yield "libmtmd applies no scale beside a weight. To fold them into the data: gguf-convert OLD.gguf NEW.gguf"
+        return
     if any(verdict.status in ("wrong", "refused") for verdict in builds):
         yield "To repair it for your build: gguf-convert OLD.gguf NEW.gguf --target TARGET"
     yield from exposure_notes(header, scales)

@@ -26,7 +26,7 @@ FACTORS = r"rope\.scaling\.factor|\w+_softcapping|(logit|residual|embedding|expe
 UNWANTED = re.compile(rf"\.({FACTORS})$")
 REQUIRED = re.compile(
     rf"\.({FACTORS}|block_count|context_length|embedding_length|head_count|expert_count|expert_used_count"
-    r"|rope\.freq_base|ggml\.(model|tokens|merges))$"
+    r"|use_(gelu|silu)|projector_type|has_\w+_encoder|image_(mean|std)|n_wa_pattern|rope\.freq_base|ggml\.(model|tokens|merges))$"
 )
 # Converters choose these differently, and none changes a logit.
 MATTERS_OF_TASTE = re.compile(

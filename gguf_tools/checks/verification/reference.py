@@ -5,18 +5,21 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from gguf_tools.architectures.scope import stand_in
 from gguf_tools.checks.verification.metadata import SourceTokenizer, load_tokenizer
 from gguf_tools.checks.verification.schemes import reread
 from gguf_tools.checks.verification.values import decoded, file_weights
 from gguf_tools.findings import Fault
 from gguf_tools.gguf_file import Header, is_gguf, read_file
-from gguf_tools.model import Fallback, Model
-from gguf_tools.options import Choices, PathLike, Reading
+from gguf_tools.model import PROJECTOR, Fallback, Model
+from gguf_tools.options import Choices, PathLike, Reading, Writing
 from gguf_tools.pipeline import read_source
 from gguf_tools.planning import TypePolicy, make_plan
+from gguf_tools.planning.projector import projector_type_of, with_class_token
 from gguf_tools.progress import Watch
 from gguf_tools.sources import open_folder
 from gguf_tools.sources.hub.fetching import download
+from gguf_tools.targets.projectors import MOVED_CLASS_TOKEN
 from gguf_tools.weights.floats import Plain
 
 TYPE_OPTIONS = ("outtype", "dequantize", "fp8_as_q8", "tensor_types")
@@ -41,6 +44,9 @@ class Reference:
 
 
 def read_reference(source: PathLike, reading: Reading, file: Header, watch: Watch) -> Reference:
+    if file.architecture == PROJECTOR:
+        return _projector_reference(source, reading, file, watch)
+    reading = replace(reading, with_towers=False)
     has_mtp = reading.mtp and f"{file.architecture}.nextn_predict_layers" in file.metadata
     if isinstance(source, str | os.PathLike) and is_gguf(Path(source)):
         header = read_file(Path(source))
@@ -56,6 +62,17 @@ def read_reference(source: PathLike, reading: Reading, file: Header, watch: Watc
     return Reference(opened.folder.label, _laid_out_like(opened.model, file), tokenizer)
 
 
+def _projector_reference(source: PathLike, reading: Reading, file: Header, watch: Watch) -> Reference:
+    if isinstance(source, str | os.PathLike) and is_gguf(Path(source)):
+        header = read_file(Path(source))
+        label, model = header.label, replace(read_source(source, Reading()).model, slots=file_weights(header))
+    else:
+        opened = read_source(source, replace(reading, with_towers=True, only_mmproj=True, chat_template=None), reread)
+        download(opened.downloads(), Watch(cancel=watch.cancel))
+        label, model = opened.folder.label, opened.model
+    return Reference(label, with_class_token(model, last=MOVED_CLASS_TOKEN in file.metadata))
+
+
 def _laid_out_like(model: Model, file: Header) -> Model:
     def is_in_file(layout: Fallback) -> bool:
         """Pairing joins and splits tensors by itself."""
@@ -67,8 +84,19 @@ def _laid_out_like(model: Model, file: Header) -> Model:
 
 def type_faults(source: PathLike, choices: Choices, header: Header, target: PathLike) -> Iterator[Fault]:
     """Without any option about types, each tensor may have any. `target` counts unless the user gave one."""
-    if choices.given.isdisjoint(TYPE_OPTIONS):
-        return
+    if header.architecture == PROJECTOR:
+        yield from _projector_type_faults(choices.writing, header)
+    elif not choices.given.isdisjoint(TYPE_OPTIONS):
+        yield from _type_faults(source, choices, header, target)
+
+
+def _projector_type_faults(writing: Writing, header: Header) -> Iterator[Fault]:
+    for name, found in header.tensors.items() if writing.mmproj_type != "auto" else ():
+        if found.type != (kind := projector_type_of(name, stand_in(name, found.shape), writing.mmproj_type)):
+            yield Fault(name, "wrong type", f"is {found.type}, but these options give {kind}")
+
+
+def _type_faults(source: PathLike, choices: Choices, header: Header, target: PathLike) -> Iterator[Fault]:
     policy = TypePolicy.read(replace(choices.writing, target=choices.writing.target or target))
     for tensor in make_plan(read_source(source, choices.reading, with_tokenizer=False).model, policy).tensors:
         found = header.tensors.get(tensor.name)

@@ -9,7 +9,7 @@ import numpy as np
 from gguf_tools.architectures import traits_of
 from gguf_tools.checks.probing import CPU, Answer, Device, RefusedError, Runtime
 from gguf_tools.checks.probing.trial import distance
-from gguf_tools.checks.verdicts import Cause, Contents
+from gguf_tools.checks.verdicts import Cause, Contents, ProjectorContents
 from gguf_tools.checks.verification.metadata import SourceTokenizer
 from gguf_tools.checks.verification.overflow import first_departure, first_overflow
 from gguf_tools.errors import OptionError, SourceError
@@ -33,7 +33,7 @@ TEXTS = (
 )
 
 
-def build_faults(contents: Contents, builds: tuple[Build, ...]) -> Iterator[Fault]:
+def build_faults(contents: Contents | ProjectorContents, builds: tuple[Build, ...]) -> Iterator[Fault]:
     """One for each tensor that any of the builds gets wrong."""
     own = traits_of(contents.architecture).own_scales
     seen = set()

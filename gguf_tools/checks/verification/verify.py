@@ -1,19 +1,21 @@
 """The checks, in order."""
 
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 from gguf_tools.checks.probing import CPU, Device, Runtime, find_runtime, measure
-from gguf_tools.checks.verdicts import Contents
+from gguf_tools.checks.verdicts import Contents, ProjectorContents, read_contents
 from gguf_tools.checks.verification.comparison import compare_all
 from gguf_tools.checks.verification.metadata import TOKENS, MetadataCheck
 from gguf_tools.checks.verification.pairing import JOINED, Pair, pair_up, with_history
 from gguf_tools.checks.verification.reference import Reference, read_reference, type_faults, unchecked_notes
 from gguf_tools.checks.verification.running import Run, RunOn, build_faults
 from gguf_tools.checks.verification.values import file_weights
-from gguf_tools.errors import UnsupportedError, some_of
+from gguf_tools.errors import OptionError, UnsupportedError, some_of
 from gguf_tools.findings import Fault, Verification
 from gguf_tools.gguf_file import Header, read_file
+from gguf_tools.model import PROJECTOR
 from gguf_tools.options import Choices, PathLike, Running
 from gguf_tools.output import usable_cores
 from gguf_tools.progress import Watch
@@ -26,7 +28,28 @@ from gguf_tools.version import __version__
 
 def verify(source: PathLike, out: PathLike, choices: Choices, run: RunOn, work: Running, watch: Watch) -> Verification:
     """A wrong file is a result. An error means that there is nothing to compare."""
+    result = _verify(source, out, choices, run, work, watch)
+    if (mmproj := choices.writing.mmproj) is None:
+        return result
+    if read_file(Path(mmproj)).architecture != PROJECTOR:
+        raise OptionError(f"--mmproj: {mmproj} is no projector. Give the file that has the towers.")
+    beside = _verify(
+        source, mmproj, choices, replace(run, runtime=None, device="cpu", timeout=None, trace=None), work, watch
+    )
+    return replace(
+        result,
+        faults=result.faults + beside.faults,
+        tensors=result.tensors + beside.tensors,
+        keys=result.keys + beside.keys,
+        errors={kind: max(nmse, result.errors.get(kind, 0)) for kind, nmse in (result.errors | beside.errors).items()},
+        notes=result.notes + beside.notes,
+    )
+
+
+def _verify(source: PathLike, out: PathLike, choices: Choices, run: RunOn, work: Running, watch: Watch) -> Verification:
     header = read_file(Path(out))
+    if header.architecture == PROJECTOR and run.runtime is not None:
+        raise OptionError(f"--runtime: runs language models, but {out} is a projector. Leave the flag out.")
     recorded = header.get("gguf_tools.target")
     made_for = recorded if isinstance(recorded, str) and is_built_in(recorded) else None
     # The user's, or else the one that the file was made for, unless a runtime is there to be asked.
@@ -111,7 +134,9 @@ class _Checks:
             self.notes.append(f"Only the converter's own code reads the source of {some_of(shared)}.")
 
     def builds(self, target: Target | None) -> None:
-        contents = Contents.read(self.header)
+        contents = read_contents(self.header)
+        if not target and isinstance(contents, ProjectorContents) and contents.scaled:  # which is wrong on any build
+            target = resolve_target(NEWEST)
         if target:
             self.faults += build_faults(contents, target.builds)
         elif unfit := [
