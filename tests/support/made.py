@@ -12,6 +12,7 @@ from pathlib import Path
 
 from tests.support.corpus import ROOT
 from tests.support.runtimes import CACHE
+from tests.towers.make import make as make_with_towers
 from tests.zoo.make import make
 
 HOME = CACHE / "models"
@@ -21,11 +22,15 @@ UNUSED_SECONDS = 24 * 3600  # another checkout may be using what this one has ou
 
 
 @cache
+def _digest(generators, libraries):
+    sources = [path.read_bytes() for place in generators for path in sorted((ROOT / place).rglob("*.py"))]
+    return hashlib.sha256(repr([sources, *map(version, libraries)]).encode()).hexdigest()[:16]
+
+
+@cache
 def _generation():
     """The folder for what today's generators make. Those of earlier ones go once nobody has used them for a while."""
-    sources = [path.read_bytes() for place in GENERATORS for path in sorted((ROOT / place).rglob("*.py"))]
-    digest = hashlib.sha256(repr([sources, *map(version, LIBRARIES)]).encode()).hexdigest()
-    current = HOME / digest[:16]
+    current = HOME / _digest(GENERATORS, LIBRARIES)
     current.mkdir(parents=True, exist_ok=True)
     os.utime(current)
     for other in HOME.iterdir():
@@ -53,3 +58,9 @@ def made_once(name, write):
 def zoo_model(name, encoding=None, seed=0):
     place = f"zoo-{seed}/{name}-{encoding or 'bf16'}"
     return made_once(place, lambda folder: make(name, folder, seed, encoding))
+
+
+def tower_model(case, seed=0):
+    """These are made from the zoo's parts, so they lie inside its generation, and in one of their own."""
+    place = f"towers-{_digest(('tests/towers',), ('pillow',))}-{seed}/{case}"
+    return made_once(place, lambda folder: make_with_towers(case, folder, seed))

@@ -1,0 +1,1 @@
+"""Tiny random checkpoints that see and hear, with the embeddings that transformers computes. See README.md."""
