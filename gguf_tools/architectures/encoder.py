@@ -87,6 +87,7 @@ class Encoder:
         config = whole.section(self.section or f"{kind}_config").completed(self.spellings, self.defaults)
         sense = Sense(kind, source, _module(source, self.bodies), config, whole, text)
         slots = {name: weight for step in self.steps for name, weight in step(sense) or ()}
+        config = sense.config  # which a step may have completed
         sizes: Metadata = {
             "projection_dim": text.width,
             "embedding_length": sense.width,

@@ -27,20 +27,17 @@ SPELLINGS = {
     "num_channels": ("in_channels", "in_chans"),
 }
 BLOCK_NORMS = {"ln1": "norm1", "ln2": "norm2"}
+EPSILON = {"layer_norm_eps": 1e-6}  # which the config has no key for
 MERGED = 4  # patches
 QWEN2_MERGER = {"mm.0": "mlp.0", "mm.2": "mlp.2"}
 QWEN3_MERGER = {"mm.0": "linear_fc1", "mm.2": "linear_fc2"}
 # The first two take pictures of any size, so theirs is only the one with which libmtmd warms up.
-QWEN2_DEFAULTS = {"num_hidden_layers": 32, "num_attention_heads": 16, "patch_size": 14, "image_size": 560}
+QWEN2_DEFAULTS = {"num_hidden_layers": 32, "num_attention_heads": 16, "patch_size": 14, "image_size": 560} | EPSILON
 
 
 def merged_in_pairs(sense: Sense) -> None:
     sense.config.expect("spatial_merge_size", 2)
     sense.keys["spatial_merge_size"] = 2
-
-
-def fixed_epsilon(sense: Sense) -> None:
-    sense.config = sense.config.with_values(layer_norm_eps=1e-6)  # whatever the config says, as in transformers
 
 
 START: list[Step] = [picture, activation, fixed_rope(10_000), merged_in_pairs]
@@ -97,7 +94,6 @@ QWEN2_VISION = Encoder(
     steps=[
         embed_dim_as_width,
         *START,
-        fixed_epsilon,
         no_square_feed_forward,
         Patches("patch_embed.proj", bias=False, frames=2),
         Blocks("blocks", [Norms(BLOCK_NORMS), Attention("attn.qkv", "attn.proj"), FeedForward("mlp.fc1", "mlp.fc2")]),
@@ -115,7 +111,6 @@ QWEN2_5_VISION = Encoder(
     },
     steps=[
         *START,
-        fixed_epsilon,
         no_square_feed_forward,
         windows,
         Patches("patch_embed.proj", bias=False, frames=2),
@@ -137,11 +132,10 @@ QWEN3_5_VISION = Encoder(
     defaults={
         **{"num_hidden_layers": 27, "hidden_size": 1152, "intermediate_size": 4304, "num_attention_heads": 16},
         **{"patch_size": 16, "num_position_embeddings": 2304, "image_size": size_of_position_table},
-        "hidden_act": "gelu_pytorch_tanh",
+        **{"hidden_act": "gelu_pytorch_tanh", **EPSILON},
     },
     steps=[
         *START,
-        fixed_epsilon,
         Patches("patch_embed.proj", frames=2),
         Positions("pos_embed.weight"),
         Blocks(
