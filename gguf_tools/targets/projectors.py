@@ -59,7 +59,8 @@ def wants_class_token_last(target: Target) -> bool:
         older = next(alone for alone, name in reversed(ALONE.items()) if CLASS_TOKEN_LAST in library_of(name).features)
         raise UnsupportedError(
             f"--target: no one file of InternVL's tower is known to be right for {target.name}, because builds put its "
-            f"class token in different places. Give --target {NEWEST}, or for {ALONE[older]} give --target {older}."
+            f"class token in different places. Give --target {NEWEST}, or for {ALONE[older]} give --target {older}; "
+            "for another build, a profile from `probe`."
         )
     return places == {CLASS_TOKEN_LAST}
 

@@ -5,7 +5,7 @@ import sys
 
 from gguf_tools.architectures import all_families
 from gguf_tools.architectures.registry import FOLDER
-from gguf_tools.checks.probing import probe
+from gguf_tools.checks.probing import find_runtime, measure
 from gguf_tools.progress import Watch
 from gguf_tools.targets.builds import Effect
 from gguf_tools.targets.releases import RELEASES
@@ -18,7 +18,12 @@ UNUSABLE = {Effect.REFUSED, Effect.UNKNOWN}
 
 
 def measured(architecture):
-    return {name: probe(RUNTIMES[RUNTIME_OF[name]].home, [architecture], Watch()) for name in AT_HAND}
+    return {name: _measure(RUNTIMES[RUNTIME_OF[name]].home, architecture) for name in AT_HAND}
+
+
+def _measure(home, architecture):
+    with find_runtime(home, Watch()) as runtime:
+        return measure(runtime, [architecture])
 
 
 def rows(builds, architecture):

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from gguf_tools.checks.probing.runtime import CONTEXT, CPU, Answer, Device, Node, RefusedError, Runtime, kill
+from gguf_tools.storage import Array
 
 SCRIPT = Path(__file__).with_name("library_child.py")
 
@@ -36,13 +37,19 @@ class Library(Runtime):
         nodes = self._ask(model, prompt, threads, device, trace=pattern)["nodes"]
         return None if nodes is None else [Node(*node) for node in nodes]
 
+    def see(self, model: Path, projector: Path, side: int, count: int) -> Array:
+        return np.array(
+            self._request(CPU, {"model": str(model), "projector": str(projector), "side": side, "count": count})
+        )
+
     def _ask(self, model: Path, prompt: str, threads: int, device: Device, **more: object) -> Any:
+        request = {"model": str(model.absolute()), "prompt": prompt, "context": CONTEXT, "threads": threads}
+        return self._request(device, request | more | {"gpu": None if device == CPU else device.name})
+
+    def _request(self, device: Device, request: dict[str, object]) -> Any:
         self._start_child()
         self.clear_log()
-        request = {"model": str(model.absolute()), "prompt": prompt, "context": CONTEXT, "threads": threads}
-        line = self._exchange(
-            json.dumps(request | more | {"gpu": None if device == CPU else device.name}).encode() + b"\n"
-        )
+        line = self._exchange(json.dumps(request).encode() + b"\n")
         answer = json.loads(line) if line else None
         if answer is None:
             raise RefusedError(self.complaint())

@@ -95,6 +95,21 @@ GGML_SIGNATURES: dict[str, tuple[Any, ...]] = {
 }
 
 
+MTMD_SIGNATURES: dict[str, tuple[Any, ...]] = {
+    "context_params_default": (ModelParameters,),
+    "init_from_file": (c_void_p, c_char_p, c_void_p, ModelParameters),
+    "default_marker": (c_char_p,),
+    "bitmap_init": (c_void_p, c_uint32, c_uint32, c_char_p),
+    "input_chunks_init": (c_void_p,),
+    "input_chunks_size": (c_size_t, c_void_p),
+    "input_chunks_get": (c_void_p, c_void_p, c_size_t),
+    "input_chunk_get_type": (c_int32, c_void_p),
+    "tokenize": (c_int32, c_void_p, c_void_p, c_char_p, c_void_p, c_size_t),
+    "encode_chunk": (c_int32, c_void_p, c_void_p),
+    "get_output_embd": (POINTER(ctypes.c_float), c_void_p),
+}
+
+
 class Functions:
     def __init__(self, libraries: list[ctypes.CDLL], prefix: str, signatures: dict[str, tuple[Any, ...]]) -> None:
         for name, (result, *arguments) in signatures.items():
@@ -217,6 +232,26 @@ class Llama(Functions):
             }
 
 
+def see(llama: Llama, path: str, model: str, projector: str, side: int, count: int) -> list[float] | None:
+    """With the libmtmd that lies beside libllama. The picture's marker is the whole prompt."""
+    folder, name = os.path.split(path)
+    mtmd = Functions([ctypes.CDLL(os.path.join(folder, name.replace("llama", "mtmd")))], "mtmd_", MTMD_SIGNATURES)
+    loaded = llama.model_load_from_file(os.fsencode(model), llama.model_default_params())
+    parameters = mtmd.context_params_default()
+    struct.pack_into("?", parameters, 0, False)  # no GPU
+    if not (context := loaded and mtmd.init_from_file(os.fsencode(projector), loaded, parameters)):
+        return None
+    marker, chunks = ctypes.create_string_buffer(mtmd.default_marker()), mtmd.input_chunks_init()
+    # Newer builds take the length next, where older ones take two flags that do not matter here.
+    text = struct.pack("PN??", ctypes.addressof(marker), len(marker.value), False, True)
+    mtmd.tokenize(context, chunks, text, ctypes.byref(c_void_p(mtmd.bitmap_init(side, side, bytes(3 * side**2)))), 1)
+    for index in range(mtmd.input_chunks_size(chunks)):
+        chunk = mtmd.input_chunks_get(chunks, index)
+        if mtmd.input_chunk_get_type(chunk) and not mtmd.encode_chunk(context, chunk):
+            return list(mtmd.get_output_embd(context)[:count])
+    return None
+
+
 def serve(path: str) -> None:
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # whatever the library prints goes to the log
@@ -226,7 +261,9 @@ def serve(path: str) -> None:
         sys.exit(str(error))
     print(json.dumps(llama.gpus()), file=answers, flush=True)
     for line in sys.stdin:
-        print(json.dumps(llama.answer(**json.loads(line))), file=answers, flush=True)
+        request = json.loads(line)
+        answer = see(llama, path, **request) if "projector" in request else llama.answer(**request)
+        print(json.dumps(answer), file=answers, flush=True)
 
 
 if __name__ == "__main__":

@@ -1,11 +1,13 @@
 """From a runtime to what is known of it: the same kind of record as the built-in targets are made of."""
 
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from gguf_tools import ggml
 from gguf_tools.architectures import Family, all_families, find_family
+from gguf_tools.checks.probing.class_token import class_token_features
 from gguf_tools.checks.probing.discovery import find_runtime
 from gguf_tools.checks.probing.runtime import CPU, Device, Runtime
 from gguf_tools.checks.probing.specimen import Specimen, Tensor, floats, tiny_model
@@ -33,7 +35,8 @@ def probe(
     if unknown := sorted(set(architectures).difference(known)):
         raise OptionError(f"--architecture: {unknown[0]} is unknown. Give one of {', '.join(known)}.")
     with find_runtime(name, watch, timeout) as runtime:
-        return measure(runtime, architectures or known, runtime.find_device(device))
+        build = measure(runtime, architectures or known, runtime.find_device(device))
+        return replace(build, features=build.features | class_token_features(runtime))
 
 
 def measure(runtime: Runtime, architectures: Collection[str], device: Device = CPU) -> Build:

@@ -80,6 +80,10 @@ class Runtime(ABC):
         """The nodes whose name or weight matches, in order. None if this runtime cannot show them."""
         return None
 
+    def see(self, model: Path, projector: Path, side: int, count: int) -> Array:
+        """The first values that libmtmd makes of a black square. Raises RefusedError if the runtime cannot."""
+        raise RefusedError("it has no libmtmd")
+
     def find_device(self, name: str) -> Device:
         """`name` is cpu, gpu for the first of them, or llama.cpp's name for one."""
         if name.lower() == "cpu":

@@ -53,7 +53,7 @@ class Specimen:
         self.metadata: Metadata = {
             "general.architecture": model.architecture,
             **{key: EPSILON if key.endswith("epsilon") else value for key, value in model.metadata.items()},
-            **_vocabulary(model.vocabulary_size),
+            **vocabulary(model.vocabulary_size),
         }
         self.slots: dict[str, list[str]] = {}  # the matrices that may be quantized, by slot
         self._codes: dict[str, Array] = {}
@@ -106,9 +106,10 @@ def _random(name: str, shape: tuple[int, ...]) -> Weight:
     return computed(name, shape, lambda _: _generator(name).normal(mean, spread, shape))
 
 
-def _vocabulary(size: int) -> Metadata:
+def vocabulary(size: int, markers: Collection[str] = ()) -> Metadata:
     """llama-results takes only text."""
     types = {"<unk>": TokenType.UNKNOWN, "<s>": TokenType.CONTROL, "</s>": TokenType.CONTROL, "<0x0A>": TokenType.BYTE}
+    types |= dict.fromkeys(markers, TokenType.CONTROL)
     tokens = [*types, *sorted(PROMPT)]
     tokens += [f"[PAD{number}]" for number in range(len(tokens), size)]
     keys: Metadata = {

@@ -28,6 +28,7 @@ REQUIRED = re.compile(
     rf"\.({FACTORS}|block_count|context_length|embedding_length|head_count|expert_count|expert_used_count"
     r"|use_(gelu|silu)|projector_type|has_\w+_encoder|image_(mean|std)|n_wa_pattern|rope\.freq_base|ggml\.(model|tokens|merges))$"
 )
+DEFAULT_ROPE_BASE = 10_000.0  # llama.cpp's
 # Converters choose these differently, and none changes a logit.
 MATTERS_OF_TASTE = re.compile(
     r"chat_template|\.(token_type|scores|clean_spaces|context_length|add_(eos|sep)_token|\w+_token_ids?)$"
@@ -57,6 +58,7 @@ class MetadataCheck:
                 value = unpack(found.get(key) or self.expected[key])
                 detail = f"is {_shown(value)}, but the source has none" if key in found else "is missing"
                 is_neutral = isinstance(value, float) and value in ((0,) if "softcapping" in key else (0, 1))
+                is_neutral |= key.endswith("rope.freq_base") and _same(value, DEFAULT_ROPE_BASE)
                 matters = not is_neutral and bool((UNWANTED if key in found else REQUIRED).search(key))
             if detail and (matters or self.is_strict):
                 yield Fault(key, "wrong vocabulary" if key.startswith("tokenizer.") else "wrong metadata", detail)
