@@ -1,9 +1,14 @@
-"""SmolLM2 as downloaded, and in NVFP4, answers a question in llama-cli."""
+"""Real models answer in llama.cpp: SmolLM2 as downloaded and in NVFP4, and SmolVLM about a picture."""
 
+import json
+import os
+import shutil
 import subprocess
 
+from PIL import Image, ImageDraw
+
 import gguf_tools
-from tests.support.corpus import SMOL, download
+from tests.support.corpus import SMOL, SMOL_VLM, download
 from tests.support.runtimes import need
 
 
@@ -29,3 +34,21 @@ def test_folding_real_weights_loses_almost_nothing(smol_in_nvfp4, out):
     assert len(errors) == 30
     assert max(errors) <= 1e-6
     assert b"Paris" in answer(out)
+
+
+def test_smolvlm_sees_a_red_disc(out, tmp_path):
+    """With pictures cut to one tile, which takes a ninth of the time."""
+    source = shutil.copytree(download(SMOL_VLM), tmp_path / "source", copy_function=os.symlink)
+    settings = json.loads((processor := source / "preprocessor_config.json").read_text())
+    processor.unlink()
+    processor.write_text(json.dumps(settings | {"size": {"longest_edge": 512}}))
+    report = gguf_tools.convert(source, out, mmproj=tmp_path, sync=False)
+
+    picture = Image.new("RGB", (512, 512), "white")
+    ImageDraw.Draw(picture).ellipse((100, 100, 412, 412), "red")
+    picture.save(tmp_path / "disc.png")
+    files = "--model", out, "--mmproj", report.projector.output, "--image", tmp_path / "disc.png"
+    question = "--prompt", "Describe the picture.", "--temp", "0", "--predict", "24", "--threads", "1", "--no-warmup"
+    command = [need("b9222").home / "bin/llama-mtmd-cli", *files, *question]
+    said = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=True, timeout=600).stdout
+    assert b"red circle" in said

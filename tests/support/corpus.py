@@ -19,6 +19,7 @@ MAKEABLE = (
 )
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SMOL_VLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
 LLAMA = FIXTURES["llama-modelopt-nvfp4"]
 QWEN2 = FIXTURES["qwen2-modelopt-nvfp4"]
 MIXTRAL = FIXTURES["mixtral-modelopt-nvfp4"]
