@@ -97,7 +97,9 @@ def _type_when_alone(writing: Writing) -> str:
     """With no language model to take them, --outtype is the projector's, and the other options have no meaning."""
     for option in fields(writing):
         if option.name not in FOR_THE_PROJECTOR and getattr(writing, option.name) != option.default:
-            raise OptionError(f"{option.name}: is for a language model, and only a projector is written. Leave it out.")
+            raise OptionError(
+                f"The option {option.name}: is for a language model, and only a projector is written. Leave it out."
+            )
     outtype = writing.outtype if writing.mmproj_type == "auto" else writing.mmproj_type
     if outtype not in MMPROJ_TYPES or writing.outtype not in ("auto", outtype):
         raise OptionError(

@@ -6,7 +6,7 @@ import pytest
 
 import gguf_tools
 from tests.support import media
-from tests.support.command import assert_refused, run
+from tests.support.command import run
 from tests.support.files import gguf_data, rewrite_gguf
 from tests.support.made import tower_model
 from tests.support.peer import convert_with_peer
@@ -45,7 +45,8 @@ def test_inspect_says_why_it_does_not_fit(out, mmproj, tmp_path):
     assert "width 256, and the language model takes 512" in width
     assert "rope.dimension_sections" in sections
     assert "2 deepstack features, and the language model takes 0" in deepstack
-    assert_refused(run("inspect", mmproj, "--mmproj", out), "must name a projector")
+    with pytest.raises(gguf_tools.OptionError, match="must name a projector"):
+        gguf_tools.inspect(mmproj, mmproj=out)
 
 
 @pytest.mark.parametrize(

@@ -89,7 +89,8 @@ def test_beside_a_split_or_a_stream(source, out, mmproj):
     ],
 )
 def test_flags_that_cannot_be_honoured(flags, mention, source, out, mmproj):
-    assert_refused(run(source, out, *flags.format(out=out, source=source, mmproj=mmproj).split()), mention)
+    done = run(source, out, *flags.format(out=out, source=source, mmproj=mmproj).split())
+    assert (bool(done.returncode), done.stderr.count("error: "), mention in done.stderr) == (True, 1, True), done.stderr
     assert list(out.parent.iterdir()) == []
 
 

@@ -95,9 +95,9 @@ class Attention:
     order: Callable[[int, int], Selection] | None = None  # of the queries' and keys' rows, by heads and their size
 
     def __call__(self, sense: Sense, block: Scope) -> Slots:
-        width, bias = sense.width, settled(self.bias, sense)
+        width, heads, bias = sense.width, sense.heads, settled(self.bias, sense)
         straight = range(width)
-        turned = self.order(sense.heads, width // sense.heads) if self.order else straight
+        turned = self.order(heads, width // heads) if self.order else straight
         orders = {"attn_q": turned, "attn_k": turned, "attn_v": straight}
         if not isinstance(self.projections, str):
             for name, (slot, order) in zip(self.projections, orders.items(), strict=True):
