@@ -10,6 +10,7 @@ from gguf_tools.gguf_file import Metadata, stated
 from gguf_tools.weights import Weight
 
 PROJECTOR = "clip"  # the architecture of every file of towers
+MERGE_IT = "Pass --merge, which writes the whole fine-tuned model."
 LAYER = re.compile(r"blk\.([0-9]{1,9})\.")
 
 

@@ -1,6 +1,7 @@
 """Flags, keywords and manifest tables, and the frozen objects that they become at the door."""
 
 import json
+import math
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -10,12 +11,13 @@ from types import UnionType
 from typing import Any, NamedTuple, Protocol, TypedDict, Union, get_args, get_origin
 
 from gguf_tools.errors import OptionError
-from gguf_tools.output_types import MMPROJ_TYPES, OUTPUT_TYPES, OUTTYPES
+from gguf_tools.output_types import OUTPUT_TYPES, OUTTYPES, SIMPLE_TYPES
 
 PathLike = str | os.PathLike[str]
 
 HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*(@[^\s@]+)?", re.ASCII)
 URL = re.compile(r"(?:https?|hf)://|(?:huggingface|hf)\.co/", re.IGNORECASE)
+WEIGHTED = re.compile(r"(.+):([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)", re.ASCII)
 SUFFIXES = (".gguf", ".safetensors", ".bin", ".json")
 
 KINDS: dict[type, str] = {
@@ -27,7 +29,7 @@ KINDS: dict[type, str] = {
 }
 
 # The options that may name a file or a folder.
-PATH_OPTIONS = ("imatrix", "target", "tokenizer", "metadata", "chat_template")
+PATH_OPTIONS = ("imatrix", "target", "tokenizer", "metadata", "chat_template", "base")
 
 
 class Options(TypedDict, total=False):
@@ -56,6 +58,9 @@ class Options(TypedDict, total=False):
     mmproj: PathLike | None
     only_mmproj: bool
     mmproj_type: str
+    base: PathLike | None
+    merge: bool
+    adapters: Sequence[PathLike] | Mapping[PathLike, float]
 
 
 @dataclass(frozen=True)
@@ -91,6 +96,9 @@ class Reading:
     model_name: str | None = None
     with_towers: bool = False
     only_mmproj: bool = False
+    base: PathLike | None = None  # of a source that is an adapter
+    merge: bool = False
+    adapters: tuple[tuple[PathLike, float], ...] = ()  # to merge into the source, each with its weight
 
 
 @dataclass(frozen=True)
@@ -147,17 +155,32 @@ def parse_options(options: Options) -> Choices:
         "drop": tuple(checked_pattern("--drop", pattern) for pattern in options.get("drop", ())),
         "tensor_types": tuple(starmap(_tensor_type, options.get("tensor_types", {}).items())),
         "split_max_size": parse_size(options.get("split_max_size", 0)),
+        "adapters": _weighted(options.get("adapters", ())),
         **_projector_options(options),
     }
     reading = {key: values.pop(key) for key in Reading.__annotations__ if key in values}
     return Choices(Reading(**reading), Writing(**values), frozenset(options))
 
 
+def _weighted(adapters: Sequence[PathLike] | Mapping[PathLike, float]) -> tuple[tuple[PathLike, float], ...]:
+    """In a list, a text may end in :WEIGHT."""
+    pairs = list(adapters.items()) if isinstance(adapters, Mapping) else list(map(split_weight, adapters))
+    for path, weight in pairs:
+        if not isinstance(path, str | os.PathLike) or type(weight) not in (int, float) or not math.isfinite(weight):
+            raise OptionError(f"adapters: cannot have {path!r} with {weight!r}. Give a path or a hub id, and a number.")
+    return tuple(pairs)
+
+
+def split_weight(adapter: PathLike) -> tuple[PathLike, float]:
+    found = WEIGHTED.fullmatch(adapter) if isinstance(adapter, str) and not os.path.lexists(adapter) else None
+    return (found[1], float(found[2])) if found else (adapter, 1.0)
+
+
 def _projector_options(options: Options) -> dict[str, Any]:
     kind, is_alone = options.get("mmproj_type", "auto"), options.get("only_mmproj", False)
     is_beside = options.get("mmproj") is not None
-    if kind.lower() not in MMPROJ_TYPES:
-        raise OptionError(f"--mmproj-type: {kind} is unknown. Give one of {', '.join(MMPROJ_TYPES)}.")
+    if kind.lower() not in SIMPLE_TYPES:
+        raise OptionError(f"--mmproj-type: {kind} is unknown. Give one of {', '.join(SIMPLE_TYPES)}.")
     if is_alone and is_beside:
         raise OptionError(
             "--only-mmproj: writes the projector to OUT, but --mmproj names a place too. Give one of them."

@@ -36,4 +36,4 @@ SEARCHED = [name for name, kind in OUTPUT_TYPES.items() if kind.is_searched]
 USUAL_TYPES = {kind.outtype: name for name, kind in OUTPUT_TYPES.items() if kind.outtype}
 MIXES = [outtype for outtype, name in USUAL_TYPES.items() if name in SEARCHED]
 OUTTYPES = ("auto", *USUAL_TYPES)
-MMPROJ_TYPES = "auto", "f32", "f16", "bf16", "q8_0"
+SIMPLE_TYPES = "auto", "f32", "f16", "bf16", "q8_0"  # of projectors and adapters

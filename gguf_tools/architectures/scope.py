@@ -147,7 +147,7 @@ def stand_in(name: str, shape: tuple[int, ...]) -> Weight:
 def _surplus(name: str) -> ConversionError:
     if re.search(r"\.lora_[AB]\.", name):
         return SourceError(
-            f"{name}: belongs to a LoRA adapter. Merge it with PEFT's merge_and_unload, and convert that."
+            f"{name}: belongs to a LoRA adapter. Save the adapter with PEFT's save_pretrained, and convert that."
         )
     return SourceError(
         f"{name}: has no place in the model that config.json describes, and leaving it out may change the model. "

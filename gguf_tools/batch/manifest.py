@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, cast
 
 from gguf_tools.batch.jobs import Job
 from gguf_tools.errors import OptionError
-from gguf_tools.options import PATH_OPTIONS, Options, is_hub_id, is_template, is_url, parse_options
+from gguf_tools.options import PATH_OPTIONS, Options, is_hub_id, is_template, is_url, parse_options, split_weight
 from gguf_tools.storage import Folder
 
 Table = dict[str, Any]
@@ -56,17 +56,25 @@ def _table(table: Table, path: Path) -> Table:
     table = {key.replace("-", "_"): value for key, value in table.items()}
     for key in PATH_KEYS:
         if isinstance(value := table.get(key), str):
-            place = os.path.join(path.parent, os.path.expanduser(value))
-            if os.path.exists(place) or not _may_be_no_path(key, value, path.parent):
-                table[key] = place
+            table[key] = _place(key, value, path.parent)
+    if isinstance(adapters := table.get("adapters"), list | dict):
+        weighted = adapters.items() if isinstance(adapters, dict) else map(split_weight, map(str, adapters))
+        table["adapters"] = {_place("adapters", os.fspath(each), path.parent): weight for each, weight in weighted}
     # TOML makes tables of the dotted keys that these two take.
     return table | {key: _dotted(table[key]) for key in ("set", "metadata") if isinstance(table.get(key), dict)}
+
+
+def _place(key: str, value: str, folder: Path) -> str:
+    place = os.path.join(folder, os.path.expanduser(value))
+    return place if os.path.exists(place) or not _may_be_no_path(key, value, folder) else value
 
 
 def _may_be_no_path(key: str, value: str, folder: Path) -> bool:
     if key == "chat_template":
         return is_template(value)
-    return key == "target" or (key in ("source", "tokenizer") and (is_hub_id(value, folder) or is_url(value, folder)))
+    return key == "target" or (
+        key in ("source", "tokenizer", "base", "adapters") and (is_hub_id(value, folder) or is_url(value, folder))
+    )
 
 
 def _dotted(table: Table, start: str = "") -> Table:

@@ -27,6 +27,7 @@ class Stamp:
             "headers": [_digest(layout.header) for _, layout in output.files],  # with our version and the commit
             "options": [_telling(reading), _telling(writing)],
             "configs": [_digest(folder.read_bytes(name)) for name in local_configs],
+            "adapters": [(adapter.config.values, adapter.share) for adapter in output.source.adapters],
             "inputs": _states(output.inputs),
             # Copying tools set the time of modification back, but not this one.
             "changes": [os.stat(path).st_ctime_ns for path in output.inputs if os.path.isfile(path)],
@@ -49,7 +50,9 @@ class Stamp:
 
 def _telling(choices: Reading | Writing) -> dict[str, Any]:
     """Streaming changes no byte, and a path has many spellings: the headers and the inputs show what it led to."""
-    return {key: value for key, value in vars(choices).items() if key not in (*PATH_OPTIONS, "stream", "mmproj")}
+    return {
+        key: value for key, value in vars(choices).items() if key not in (*PATH_OPTIONS, "stream", "mmproj", "adapters")
+    }
 
 
 def _states(paths: Iterable[Path]) -> list[tuple[int, int]]:

@@ -14,7 +14,9 @@ from gguf_tools.errors import OptionError
 from gguf_tools.options import Options, Running, parse_options
 from gguf_tools.progress import Watch
 
-SOURCE_HELP = "A checkpoint's folder, a hub id as org/model[@revision] or its page's URL, or a GGUF file."
+SOURCE_HELP = (
+    "A checkpoint's or an adapter's folder, a hub id as org/model[@revision] or its page's URL, or a GGUF file."
+)
 
 
 @flags.with_options

@@ -150,11 +150,9 @@ def _named(out: Path, card: "Card", plan: "Plan") -> Path:
 
 def _file_type(plan: "Plan") -> str:
     """What that script calls the file's type."""
-    from gguf_tools.model import PROJECTOR
-
     if plan.file_type in KEPT_TYPES and plan.outtype in ("auto", "bf16", "f16", "f32"):
         return KEPT_TYPES[plan.file_type]
-    if plan.architecture == PROJECTOR:
+    if plan.role != "model":
         return plan.file_type
     if plan.outtype != "auto":
         return plan.outtype.upper()

@@ -9,7 +9,7 @@ from typing import Annotated, Any, cast
 from typer import BadParameter, Option
 
 from gguf_tools.options import Options
-from gguf_tools.output_types import MMPROJ_TYPES, OUTTYPES
+from gguf_tools.output_types import OUTTYPES, SIMPLE_TYPES
 from gguf_tools.targets.releases import DEFAULT_TARGET, NEWEST, PORTABLE_TARGET
 
 Outtype = Annotated[
@@ -61,9 +61,22 @@ MmprojType = Annotated[
     str,
     Option(
         metavar="TYPE",
-        autocompletion=lambda: list(MMPROJ_TYPES),
-        help=f"The projector's type: {', '.join(MMPROJ_TYPES)}. auto is F16, unless the values need more.",
+        autocompletion=lambda: list(SIMPLE_TYPES),
+        help=f"The projector's type: {', '.join(SIMPLE_TYPES)}. auto is F16, unless the values need more.",
     ),
+]
+Base = Annotated[
+    str | None,
+    Option(
+        "--base",
+        metavar="BASE",
+        help="An adapter's base: a folder, a hub id or a GGUF file. By default, the one that it names.",
+    ),
+]
+Merge = Annotated[bool, Option("--merge", help="Write the whole fine-tuned model, and not an adapter's file.")]
+Adapters = Annotated[
+    list[str] | None,
+    Option("--adapter", metavar="PATH[:WEIGHT]", help="Merge this adapter into the source. Repeatable."),
 ]
 DryRun = Annotated[bool, Option("--dry-run", help="Print the plan and write nothing.")]
 Threads = Annotated[int | None, Option(min=1, metavar="N", help="By default, the cores that this process may use.")]
@@ -81,6 +94,9 @@ def read_options(
     mmproj: Mmproj = None,
     only_mmproj: OnlyMmproj = False,
     mmproj_type: MmprojType = "auto",
+    base: Base = None,
+    merge: Merge = False,
+    adapters: Adapters = None,
     no_mtp: NoMtp = False,
     stream: Stream = False,
     split_max_size: SplitMaxSize = "0",
@@ -99,6 +115,7 @@ def read_options(
     """A flag is the option of its name, but for these few."""
     given = dict(locals())
     given |= {"mtp": not no_mtp, "tensor_first_split": not no_tensor_first_split, "drop": drop or ()}
+    given["adapters"] = adapters or ()
     given |= {"tensor_types": parse_tensor_types(tensor_type), "set": parse_assignments(assignments)}
     return cast(Options, {key: given[key] for key in Options.__annotations__})
 

@@ -32,6 +32,8 @@ def verify(
         str | None, Option(metavar="BUILD", help="Judge its scales for this target; by default, its own.")
     ] = None,
     mmproj: flags.Mmproj = None,
+    base: flags.Base = None,
+    adapters: flags.Adapters = None,
     as_json: flags.Json = False,
     threads: flags.Threads = None,
     chat_template: flags.ChatTemplate = None,
@@ -47,6 +49,8 @@ def verify(
     options = Options(
         target=target,
         mmproj=mmproj,
+        base=base,
+        adapters=adapters or (),
         chat_template=chat_template,
         architecture=architecture,
         tokenizer=tokenizer,

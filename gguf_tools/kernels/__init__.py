@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from gguf_tools.kernels import fp8 as fp8
     from gguf_tools.kernels import integers as integers
     from gguf_tools.kernels import k_quants as k_quants
+    from gguf_tools.kernels import low_rank as low_rank
     from gguf_tools.kernels import mxfp4 as mxfp4
     from gguf_tools.kernels import nibbles as nibbles
     from gguf_tools.kernels import nvfp4 as nvfp4

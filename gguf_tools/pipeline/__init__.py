@@ -2,4 +2,5 @@
 
 from gguf_tools.pipeline.conversion import convert
 from gguf_tools.pipeline.outputs import Output, Request
-from gguf_tools.pipeline.reading import Source, read_source
+from gguf_tools.pipeline.reading import read_source
+from gguf_tools.pipeline.source import Source

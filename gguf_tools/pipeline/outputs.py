@@ -8,7 +8,6 @@ from pathlib import Path
 
 from gguf_tools.errors import OptionError, OutputError, UnsupportedError
 from gguf_tools.metadata.card import Card
-from gguf_tools.model import PROJECTOR
 from gguf_tools.options import PathLike, Reading, Writable, Writing, named_paths
 from gguf_tools.output import (
     Layout,
@@ -21,7 +20,7 @@ from gguf_tools.output import (
 )
 from gguf_tools.output.destination import check_room, is_input, make_folder
 from gguf_tools.output.peaks import beyond_f16
-from gguf_tools.pipeline.reading import Plans, Source
+from gguf_tools.pipeline.source import Plans, Source
 from gguf_tools.planning import Plan, PlannedTensor
 from gguf_tools.planning.projector import wider_than_f16
 from gguf_tools.progress import Watch
@@ -70,7 +69,7 @@ class Output:
         """A projector's default is F16 only where its values allow, and planning has not read them."""
         if self.projector:
             return replace(self, projector=self.projector.widened(threads, watch))
-        if self.plan.architecture != PROJECTOR or self.plan.outtype != "auto":
+        if self.plan.role != "mmproj" or self.plan.outtype != "auto":
             return self
         beyond = beyond_f16(self.plan.tensors, threads, watch)
         tensors = tuple(wider_than_f16(each) if each.name in beyond else each for each in self.plan.tensors)
@@ -138,7 +137,9 @@ def check_apart(outputs: Sequence[Output]) -> None:
 
 def conventional_name(card: Card, plan: Plan, file_type: str | None = None) -> str:
     sizeless = Card(replace(card.facts, size_label=None))
-    if plan.architecture == PROJECTOR:
+    if plan.role == "adapter":
+        return sizeless.file_name(f"{file_type or plan.file_type}-LoRA")
+    if plan.role == "mmproj":
         return "mmproj-" + sizeless.file_name(file_type or plan.file_type).removeprefix("mmproj-")
     if not plan.tensors:
         return sizeless.file_name("vocab")

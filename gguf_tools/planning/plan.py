@@ -31,6 +31,7 @@ class Plan:
     notices: tuple[str, ...]  # that may change the user's mind, and so come before writing
     warnings: tuple[str, ...]
     oldest_build: str  # from which on every known build runs the file right
+    role: str = "model"  # the file's general.type
 
 
 def make_plan(model: Model, policy: TypePolicy) -> Plan:
@@ -92,7 +93,7 @@ def _growth(tensors: Sequence[PlannedTensor], chooser: Chooser) -> list[str]:
 
 def _adapters(tensors: Sequence[PlannedTensor], target: Target) -> list[str]:
     if any(build.scales_adapters for build in target.builds) and any(t.fate is Fate.SIDE_TENSOR for t in tensors):
-        return ["A LoRA at run time needs --target portable or latest: older builds multiply it by the side tensors."]
+        return ["A LoRA at run time must be made for this very file: older builds multiply it by the side tensors."]
     return []
 
 

@@ -1,19 +1,18 @@
 """The plan of a projector file. libmtmd has no side tensors, so every scale is folded, whatever the target."""
 
 import re
-from dataclasses import fields, replace
+from dataclasses import replace
 
 from gguf_tools import ggml
 from gguf_tools.errors import OptionError
 from gguf_tools.gguf_file import Metadata
 from gguf_tools.model import Model
 from gguf_tools.options import Writing
-from gguf_tools.output_types import MMPROJ_TYPES
 from gguf_tools.planning.choice import has_global_scale, rewritten
 from gguf_tools.planning.plan import Plan
 from gguf_tools.planning.tensor import Method, PlannedTensor
 from gguf_tools.planning.type_keys import FILE_TYPES, file_type, history_keys
-from gguf_tools.planning.types import fitting, must_be_f32
+from gguf_tools.planning.types import fitting, must_be_f32, simple_outtype
 from gguf_tools.targets.builds import NEWER_TYPES
 from gguf_tools.targets.projectors import (
     MOVED_CLASS_TOKEN,
@@ -47,7 +46,19 @@ def plan_projector(model: Model, writing: Writing, *, is_alone: bool) -> Plan:
     metadata |= {"general.file_type": FILE_TYPES[label], "general.quantization_version": 2}
     metadata |= history_keys(model.metadata, tensors) if model.from_gguf else {}
     warnings = (*notices, *model.warnings)
-    return Plan(model.architecture, target.name, outtype, label, metadata, tensors, model.dropped, (), warnings, oldest)
+    return Plan(
+        model.architecture,
+        target.name,
+        outtype,
+        label,
+        metadata,
+        tensors,
+        model.dropped,
+        (),
+        warnings,
+        oldest,
+        "mmproj",
+    )
 
 
 def with_class_token(model: Model, *, last: bool) -> Model:
@@ -94,16 +105,10 @@ def _is_kernel(name: str, weight: Weight) -> bool:
 
 
 def _type_when_alone(writing: Writing) -> str:
-    """With no language model to take them, --outtype is the projector's, and the other options have no meaning."""
-    for option in fields(writing):
-        if option.name not in FOR_THE_PROJECTOR and getattr(writing, option.name) != option.default:
-            raise OptionError(
-                f"The option {option.name}: is for a language model, and only a projector is written. Leave it out."
-            )
-    outtype = writing.outtype if writing.mmproj_type == "auto" else writing.mmproj_type
-    if outtype not in MMPROJ_TYPES or writing.outtype not in ("auto", outtype):
+    """With no language model to take it, --outtype is the projector's."""
+    outtype = simple_outtype(writing, FOR_THE_PROJECTOR, "a projector")
+    if len(named := {outtype, writing.mmproj_type} - {"auto"}) > 1:
         raise OptionError(
-            f"--outtype: {writing.outtype} is for a language model, and only a projector is written. "
-            f"Give --mmproj-type alone: {', '.join(MMPROJ_TYPES)}."
+            "--outtype: names another type than --mmproj-type, and only a projector is written. Give one."
         )
-    return outtype
+    return named.pop() if named else "auto"

@@ -1,13 +1,15 @@
 """What the user asked of types, and the rules that hold whatever was asked."""
 
 import re
-from dataclasses import dataclass, replace
+from collections.abc import Collection
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
 from gguf_tools import ggml
+from gguf_tools.errors import OptionError
 from gguf_tools.model import Model
 from gguf_tools.options import Writing
-from gguf_tools.output_types import OUTPUT_TYPES
+from gguf_tools.output_types import OUTPUT_TYPES, SIMPLE_TYPES
 from gguf_tools.planning.imatrix import Imatrix, read_imatrix
 from gguf_tools.targets.target import resolve_target
 from gguf_tools.weights import Weight
@@ -43,7 +45,7 @@ class TypePolicy:
         if not self.writing.narrows_f32 or self.outtype != "auto":
             return self
         stored = {
-            each.name
+            each.precision
             for name, weight in model.slots.items()
             if not must_be_f32(name, weight)
             for each in weight.encodings
@@ -52,13 +54,24 @@ class TypePolicy:
         return replace(self, writing=replace(self.writing, outtype=outtype))
 
 
+def simple_outtype(writing: Writing, meaningful: Collection[str], written: str) -> str:
+    """Where no language model is written, most options have no meaning, and nor have the mixes of types."""
+    way_out = f"is for a language model, and only {written} is written."
+    for option in fields(writing):
+        if option.name not in meaningful and getattr(writing, option.name) != option.default:
+            raise OptionError(f"The option {option.name}: {way_out} Leave it out.")
+    if writing.outtype not in SIMPLE_TYPES:
+        raise OptionError(f"--outtype: {writing.outtype} {way_out} Give one of {', '.join(SIMPLE_TYPES)}.")
+    return writing.outtype
+
+
 def must_be_f32(name: str, weight: Weight) -> bool:
     return len(weight.shape) == 1 or not name.endswith(".weight") or bool(ALWAYS_F32.search(name))
 
 
 def float_type(weight: Weight) -> ggml.TensorType:
     """The one that it is stored in, or that holds what it decodes to."""
-    stored = {encoding.name for encoding in weight.encodings}
+    stored = {encoding.precision for encoding in weight.encodings}
     if stored & {"F32", "F64"}:
         return ggml.F32
     return ggml.F16 if stored == {"F16"} else ggml.BF16

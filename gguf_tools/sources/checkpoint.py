@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gguf_tools.errors import ConversionError, SourceError, UnsupportedError
+from gguf_tools.errors import SourceError
 from gguf_tools.options import HUB_ID, InMemory, PathLike, is_hub_id, is_url
 from gguf_tools.sources.consolidated import PARAMS, as_config, is_consolidated, with_usual_scales, with_usual_tokenizer
 from gguf_tools.sources.local import local_folder
@@ -28,7 +28,9 @@ def open_checkpoint(folder: Folder, tensors: dict[str, StoredTensor] | None = No
     tensors, header_notes = read_tensors(folder) if tensors is None else (tensors, [])
     tensors = with_usual_scales(tensors) if is_consolidated(folder) else tensors
     beside = "adapter_config.json" in folder
-    warnings = ("The LoRA adapter beside the weights was not applied. Merge it first, if it is not merged.",) * beside
+    warnings = (
+        "The LoRA adapter beside the weights was not applied. If it is not in them already, pass --merge.",
+    ) * beside
     return Checkpoint(unwrapped(tensors), header_notes, warnings)
 
 
@@ -36,7 +38,9 @@ def read_config(folder: Folder, overrides: Mapping[str, Any]) -> Settings:
     """`overrides` has dotted keys, such as rope_parameters.factor."""
     name = PARAMS if is_consolidated(folder) else "config.json"
     if name not in folder:
-        raise _no_config(folder)
+        raise SourceError(
+            f"{folder.label}: has no config.json. Give the folder that holds it and the safetensors files."
+        )
     values = dict(folder.read_settings(name).values)
     for key, value in overrides.items():
         *path, leaf = key.split(".")
@@ -47,15 +51,6 @@ def read_config(folder: Folder, overrides: Mapping[str, Any]) -> Settings:
             section = section[step]
         section[leaf] = value
     return as_config(Settings(values, name)) if name == PARAMS else Settings(values, name)
-
-
-def _no_config(folder: Folder) -> ConversionError:
-    if "adapter_config.json" in folder:
-        return UnsupportedError(
-            f"{folder.label}: is a LoRA adapter, not a whole model. Merge it into its base with PEFT's "
-            "merge_and_unload and convert that, or use llama.cpp's convert_lora_to_gguf.py."
-        )
-    return SourceError(f"{folder.label}: has no config.json. Give the folder that holds it and the safetensors files.")
 
 
 def open_folder(source: PathLike | InMemory, stream: bool = False) -> Folder:

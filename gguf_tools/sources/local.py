@@ -38,7 +38,9 @@ def adapter_notes(subfolders: Iterable[str]) -> tuple[str, ...]:
     """Some trainers export the untouched base model, with all that was learned in a subfolder."""
     if not (names := list(subfolders)):
         return ()
-    return (f"The adapter in {some_of(names)} was not applied. If it holds the training, merge it first.",)
+    return (
+        f"The adapter in {some_of(names)} was not applied. If it holds the training, give its folder as --adapter.",
+    )
 
 
 def _snapshot(path: Path) -> Path:

@@ -93,6 +93,14 @@ def _too_many(folder: Folder) -> SourceError:
     return SourceError(f"{folder.label}: has over {limits.TENSORS:,} tensors, past the limit. Check its files.")
 
 
+def has_weights(folder: Folder) -> bool:
+    """Of a whole model."""
+    return is_consolidated(folder) or any(
+        (name.endswith(".safetensors") and not name.startswith(NOT_THE_MODEL)) or name.startswith("pytorch_model")
+        for name in folder.files
+    )
+
+
 def _find_format(folder: Folder) -> Format:
     if is_consolidated(folder):
         present = [name for name in folder.files if name.startswith(STEM) and name.endswith(".safetensors")]

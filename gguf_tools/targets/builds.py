@@ -1,15 +1,18 @@
 """What is known of a llama.cpp build."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cache
+from typing import Any, TypeVar
 
 from gguf_tools import ggml
 from gguf_tools.architectures import measurements_of
 from gguf_tools.model import Model
 from gguf_tools.targets.releases import RELEASES, Release
 from gguf_tools.targets.tokenizers import COMMON_TOKENIZERS, NEWER_TOKENIZERS, tokenizer_of
+
+T = TypeVar("T")
 
 CACHE_SCALES = "kv-cache-scales"
 WEIGHT_ONLY_MARKER = "weight-only-marker"
@@ -28,6 +31,15 @@ class Effect(StrEnum):
     UNKNOWN = "unknown"
 
 
+class PairEffect(StrEnum):
+    """What a build does with an adapter's pair."""
+
+    APPLIED = "applied"
+    SCALED = "scaled"  # applied, but times the weight's side tensor, if it has one
+    IGNORED = "ignored"
+    UNKNOWN = "unknown"
+
+
 @dataclass(frozen=True)
 class Build:
     name: str
@@ -38,6 +50,7 @@ class Build:
     scales_adapters: bool = True  # it may multiply a run-time LoRA by the side tensor too
     device: str | None = None  # on which `probe` has just measured it
     tokenizers: frozenset[str] | None = None  # the newer ones that it loads, if that was measured
+    pairs: Mapping[str, Mapping[str, PairEffect]] = field(default_factory=dict)  # by architecture and slot
 
     def loads(self, kind: ggml.TensorType) -> bool:
         return kind.name in self.features if kind.name in NEWER_TYPES else kind.name not in self.refused_types
@@ -60,6 +73,9 @@ class Build:
         needs = model.needs() if model.architecture in self.effects else ()
         return next((need.what for need in needs if need.feature not in self.features), None)
 
+    def pair_effect(self, architecture: str, slot: str) -> PairEffect:
+        return self.pairs.get(architecture, {}).get(slot, PairEffect.UNKNOWN)
+
     def effect(self, architecture: str, slot: str, kind: ggml.TensorType, has_bias: bool) -> Effect:
         """On one particular weight."""
         effect = self.effects.get(architecture, {}).get(slot, Effect.UNKNOWN)
@@ -74,15 +90,10 @@ def known_builds(*architectures: str) -> tuple[Build, ...]:
     measured = {architecture: facts for architecture in architectures if (facts := measurements_of(architecture))}
 
     def build(release: Release) -> Build:
-        features, effects = set(release.features), dict[str, dict[str, Effect]]()
-        for architecture, facts in measured.items():
+        features = set(release.features)
+        for facts in measured.values():
             features.update(layout for layout, builds in facts.get("layouts", {}).items() if release.name in builds)
-            effects[architecture] = {}
-            if release.name in facts["builds"]:
-                column, rows = facts["builds"].index(release.name), facts["scales"].items()
-                effects[architecture] = {
-                    slot: Effect(row.split()[column]) for slots, row in rows for slot in slots.split()
-                }
+        effects = {name: _column(facts, "scales", release, Effect) for name, facts in measured.items()}
         return Build(
             release.name,
             frozenset(features),
@@ -91,9 +102,17 @@ def known_builds(*architectures: str) -> tuple[Build, ...]:
             frozenset(release.wide_sums),
             release.scales_adapters,
             tokenizers=frozenset(release.tokenizers),
+            pairs={name: _column(facts, "adapters", release, PairEffect) for name, facts in measured.items()},
         )
 
     return tuple(map(build, RELEASES.values()))
+
+
+def _column(facts: Mapping[str, Any], table: str, release: Release, kind: Callable[[str], T]) -> dict[str, T]:
+    if release.name not in facts["builds"]:
+        return {}
+    column = facts["builds"].index(release.name)
+    return {slot: kind(row.split()[column]) for slots, row in facts.get(table, {}).items() for slot in slots.split()}
 
 
 def apple_notes(types: Iterable[str]) -> list[str]:

@@ -49,6 +49,11 @@ class Encoding(ABC):
     def name(self) -> str: ...
 
     @property
+    def precision(self) -> str:
+        """The name that decides the float type of its values."""
+        return self.name
+
+    @property
     def group(self) -> int:
         """How many neighbouring columns must stay together for a band's columns to be moved."""
         return 1

@@ -15,5 +15,10 @@ class Inventory:
     dropped: dict[str, list[str]] = field(default_factory=dict)  # names by reason
     dispensable: dict[str, str] = field(default_factory=dict)  # weights that a model may leave untaken, and why
 
+    def copy(self) -> "Inventory":
+        return Inventory(
+            dict(self.weights), {why: list(names) for why, names in self.dropped.items()}, self.dispensable
+        )
+
     def drop(self, name: str, reason: str) -> None:
         self.dropped.setdefault(reason, []).append(name)

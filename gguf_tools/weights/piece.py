@@ -23,6 +23,7 @@ class Piece(NamedTuple):
     columns: Index
     transposed: bool = False
     factor: float = 1.0
+    was_multiplied: bool = False  # even if only by 1
 
     @classmethod
     def whole(cls, matrix: Matrix) -> "Piece":

@@ -79,7 +79,8 @@ class Weight:
         return self._reshaped_whole(*shape)
 
     def times(self, factor: float) -> "Weight":
-        return Weight(self.shape, tuple(piece._replace(factor=piece.factor * factor) for piece in self.pieces))
+        pieces = (piece._replace(factor=piece.factor * factor, was_multiplied=True) for piece in self.pieces)
+        return Weight(self.shape, tuple(pieces))
 
     def map(self, function: Callable[[Array], Array]) -> "Weight":
         """A function of a small weight's F32 values that keeps its shape."""

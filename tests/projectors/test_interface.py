@@ -84,7 +84,7 @@ def test_beside_a_split_or_a_stream(source, out, mmproj):
         ("--mmproj {mmproj} --vocab-only", "--vocab-only"),
         ("--mmproj {mmproj} --mmproj-type q4_k_m", "q8_0"),
         ("--mmproj-type f32", "Add --mmproj"),
-        ("--only-mmproj --outtype q4_k_m", "--mmproj-type"),
+        ("--only-mmproj --outtype q4_k_m", "only a projector"),
         ("--only-mmproj --split-max-tensors 3", "split_max_tensors"),
     ],
 )

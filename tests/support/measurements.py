@@ -23,25 +23,27 @@ def measured(architecture):
 
 def _measure(home, architecture):
     with find_runtime(home, Watch()) as runtime:
-        return measure(runtime, [architecture])
+        return measure(runtime, [architecture], with_adapters=True)
 
 
-def rows(builds, architecture):
-    columns = [build.effects.get(architecture, {}) for build in builds]
+def rows(builds, architecture, table="effects"):
+    columns = [getattr(build, table).get(architecture, {}) for build in builds]
     return {slot: [column.get(slot, Effect.UNKNOWN) for column in columns] for slot in sorted(set().union(*columns))}
 
 
 def as_toml(builds, architecture):
     running = {name: build for name, build in builds.items() if build.runs(architecture)}
-    layouts, slots = {}, {}
+    layouts = {}
     for name, build in running.items():
         for feature in sorted(build.features - set(RELEASES[name].features)):
             layouts.setdefault(feature, []).append(name)
-    for slot, row in rows(running.values(), architecture).items():
-        slots.setdefault(" ".join(row), []).append(slot)
     lines = [f"builds = {json.dumps(list(running))}"]
     lines += ["", "[layouts]", *(f"{key} = {json.dumps(names)}" for key, names in layouts.items())] if layouts else []
-    lines += ["", "[scales]", *(f'"{" ".join(names)}" = "{row}"' for row, names in slots.items())]
+    for heading, table in {"scales": "effects", "adapters": "pairs"}.items():
+        slots = {}
+        for slot, row in rows(running.values(), architecture, table).items():
+            slots.setdefault(" ".join(row), []).append(slot)
+        lines += ["", f"[{heading}]", *(f'"{" ".join(names)}" = "{row}"' for row, names in slots.items())]
     return "\n".join(lines) + "\n"
 
 

@@ -28,9 +28,15 @@ class Library(Runtime):
         return self._gpus
 
     def run(
-        self, model: Path, prompt: str, texts: Sequence[str] = (), threads: int = 1, device: Device = CPU
+        self,
+        model: Path,
+        prompt: str,
+        texts: Sequence[str] = (),
+        threads: int = 1,
+        device: Device = CPU,
+        adapter: Path | None = None,
     ) -> Answer:
-        answer = self._ask(model, prompt, threads, device, texts=texts)
+        answer = self._ask(model, prompt, threads, device, texts=texts, adapter=adapter and str(adapter))
         return Answer(np.fromfile(self.folder / "logits", np.float32).reshape(answer["tokens"], -1), answer["ids"])
 
     def trace(self, model: Path, prompt: str, threads: int, device: Device, pattern: str) -> list[Node] | None:

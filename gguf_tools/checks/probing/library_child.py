@@ -77,6 +77,10 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "decode": (c_int32, c_void_p, Batch),
     "get_logits": (c_void_p, c_void_p),
 }
+ADAPTER_SIGNATURES: dict[str, tuple[Any, ...]] = {
+    "adapter_lora_init": (c_void_p, c_void_p, c_char_p),
+    "set_adapters_lora": (c_int32, c_void_p, c_void_p, c_size_t, c_void_p),
+}
 GGML_SIGNATURES: dict[str, tuple[Any, ...]] = {
     "backend_reg_count": (c_size_t,),
     "backend_load_all": (None,),
@@ -165,6 +169,7 @@ class Tracer:
 class Llama(Functions):
     def __init__(self, path: str) -> None:
         folder, library = os.path.dirname(path), ctypes.CDLL(path)
+        self.library = library
         super().__init__([library], "llama_", SIGNATURES)
         # Windows does not look for a function in a library's dependencies.
         parts = [os.path.join(folder, name) for name in ("ggml.dll", "ggml-base.dll") if path.endswith(".dll")]
@@ -189,6 +194,13 @@ class Llama(Functions):
         ids = (c_int32 * (4 * len(data) + 16))()
         return list(ids[: self.tokenize(vocabulary, data, len(data), ids, len(ids), framed, True)])
 
+    def adapt(self, model: int, session: int, path: str) -> bool:
+        """These functions are looked for only here, as older builds have others."""
+        functions = Functions([self.library], "llama_", ADAPTER_SIGNATURES)
+        adapter = c_void_p(functions.adapter_lora_init(model, os.fsencode(path)))  # freed with the model
+        share = ctypes.c_float(1)
+        return bool(adapter) and not functions.set_adapters_lora(session, ctypes.byref(adapter), 1, ctypes.byref(share))
+
     def answer(
         self,
         model: str,
@@ -198,6 +210,7 @@ class Llama(Functions):
         gpu: str | None,
         texts: Sequence[str] = (),
         trace: str | None = None,
+        adapter: str | None = None,
     ) -> dict[str, Any] | None:
         """None for a refusal. The prompt's logits go to a file."""
         with ExitStack() as held:
@@ -215,6 +228,8 @@ class Llama(Functions):
             if not (session := self.init_from_model(loaded, parameters)):
                 return None
             held.callback(self.free, session)
+            if adapter and not self.adapt(loaded, session, adapter):
+                return None
             self.set_n_threads(session, threads, threads)
 
             ids = self.ids(vocabulary, prompt, framed=True)[:MOST_TOKENS]

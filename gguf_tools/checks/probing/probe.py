@@ -9,6 +9,7 @@ from gguf_tools import ggml
 from gguf_tools.architectures import Family, all_families, find_family
 from gguf_tools.checks.probing.class_token import class_token_features
 from gguf_tools.checks.probing.discovery import find_runtime
+from gguf_tools.checks.probing.pairs import PairTrial
 from gguf_tools.checks.probing.runtime import CPU, Device, Runtime
 from gguf_tools.checks.probing.specimen import Specimen, Tensor, floats, tiny_model
 from gguf_tools.checks.probing.tokenizers import loaded_tokenizers
@@ -20,7 +21,7 @@ from gguf_tools.options import PathLike
 from gguf_tools.output_types import OUTPUT_TYPES
 from gguf_tools.progress import Watch
 from gguf_tools.storage import Settings
-from gguf_tools.targets.builds import CACHE_SCALES, NEWER_TYPES, WEIGHT_ONLY_MARKER, Build, Effect
+from gguf_tools.targets.builds import CACHE_SCALES, NEWER_TYPES, WEIGHT_ONLY_MARKER, Build, Effect, PairEffect
 
 MEASURED = "this build"
 TYPES = (*(name for name in OUTPUT_TYPES if name != "F32"), "MXFP4", "F8_E4M3")  # the last two are only ever kept
@@ -35,22 +36,23 @@ def probe(
     if unknown := sorted(set(architectures).difference(known)):
         raise OptionError(f"--architecture: {unknown[0]} is unknown. Give one of {', '.join(known)}.")
     with find_runtime(name, watch, timeout) as runtime:
-        build = measure(runtime, architectures or known, runtime.find_device(device))
+        build = measure(runtime, architectures or known, runtime.find_device(device), with_adapters=True)
         return replace(build, features=build.features | class_token_features(runtime))
 
 
-def measure(runtime: Runtime, architectures: Collection[str], device: Device = CPU) -> Build:
+def measure(
+    runtime: Runtime, architectures: Collection[str], device: Device = CPU, with_adapters: bool = False
+) -> Build:
+    families = [each for each in all_families() if each.has_layers and each.architecture in architectures]
     try:
-        return _measure(
-            runtime, [each for each in all_families() if each.has_layers and each.architecture in architectures], device
-        )
+        return _measure(runtime, families, device, with_adapters)
     except OSError as error:
         raise OutputError(
             f"{runtime.folder}: cannot hold the test models ({error.strerror or error}). Set TMPDIR to another folder."
         ) from error
 
 
-def _measure(runtime: Runtime, families: list[Family], device: Device) -> Build:
+def _measure(runtime: Runtime, families: list[Family], device: Device, with_adapters: bool) -> Build:
     llama = Trial(runtime, Specimen(tiny_model(find_family(Settings({"model_type": "llama"}, "")))), device)
     if llama.plain is None:
         raise runtime.unusable(llama.complaint)
@@ -60,12 +62,14 @@ def _measure(runtime: Runtime, families: list[Family], device: Device) -> Build:
     scaled_types = [ggml.TYPES[name] for name in sorted(NEWER_TYPES & features)]
 
     effects: dict[str, dict[str, Effect]] = {}
+    pairs: dict[str, dict[str, PairEffect]] = {}
     for done, family in enumerate(families):
         runtime.watch.tick(done, len(families))
         model = tiny_model(family)
         if model.traits.runtime:
             continue
         found: dict[str, Effect] = {}
+        adapted: dict[str, PairEffect] = {}
         for feature, laid_out in layouts(model):
             trial = Trial(runtime, Specimen(laid_out), device)
             if trial.plain is not None:
@@ -73,6 +77,11 @@ def _measure(runtime: Runtime, families: list[Family], device: Device) -> Build:
                     [feature] if feature else [], (need.feature for need in laid_out.needs() if trial.meets(need))
                 )
                 found |= trial.effects([slot for slot in trial.specimen.slots if slot not in found], scaled_types)
+                if with_adapters:  # on the CPU: every device runs the same graph, and a GPU's rounding would hide it
+                    adapted |= PairTrial(trial if device == CPU else trial.on_cpu()).effects(found, set(adapted))
+        for slot, effect in adapted.items():
+            before = pairs.setdefault(family.architecture, {}).get(slot, effect)
+            pairs[family.architecture][slot] = effect if effect is before else PairEffect.UNKNOWN
         known = effects.setdefault(family.architecture, {})
         known |= {slot: _both(effect, known.get(slot, effect)) for slot, effect in found.items()}
     runtime.watch.tick(len(families), len(families))
@@ -83,6 +92,7 @@ def _measure(runtime: Runtime, families: list[Family], device: Device) -> Build:
         frozenset(name for name in types if not types[name]),
         device=device.name,
         tokenizers=tokenizers,
+        pairs=pairs,
     )
 
 

@@ -69,7 +69,13 @@ class Runtime(ABC):
 
     @abstractmethod
     def run(
-        self, model: Path, prompt: str, texts: Sequence[str] = (), threads: int = 1, device: Device = CPU
+        self,
+        model: Path,
+        prompt: str,
+        texts: Sequence[str] = (),
+        threads: int = 1,
+        device: Device = CPU,
+        adapter: Path | None = None,
     ) -> Answer:
         """Raises RefusedError if the runtime cannot."""
 

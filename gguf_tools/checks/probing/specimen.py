@@ -64,7 +64,7 @@ class Specimen:
                     self.tensors[name] = floats(name, weight.load(reader))
                 else:
                     self.slots.setdefault(slot_of(name), []).append(name)
-                    self._codes[name] = _generator(name).integers(16, size=weight.shape, dtype=np.uint8)
+                    self._codes[name] = generator(name).integers(16, size=weight.shape, dtype=np.uint8)
                     self.tensors[name] = self.matrix(name, ggml.F32)
 
     def scales(self, name: str) -> Array:
@@ -95,7 +95,7 @@ def floats(name: str, values: Array) -> Tensor:
     return Tensor(Entry(name, values.shape, ggml.F32), np.ascontiguousarray(values, np.float32))
 
 
-def _generator(name: str) -> np.random.Generator:
+def generator(name: str) -> np.random.Generator:
     return np.random.default_rng(zlib.crc32(name.encode()))
 
 
@@ -103,7 +103,7 @@ def _random(name: str, shape: tuple[int, ...]) -> Weight:
     mean, spread = (0, shape[-1] ** -0.5) if len(shape) > 1 else (0.8, 0.2)
     if name.endswith("bias"):
         mean, spread = 0, 0.5
-    return computed(name, shape, lambda _: _generator(name).normal(mean, spread, shape))
+    return computed(name, shape, lambda _: generator(name).normal(mean, spread, shape))
 
 
 def vocabulary(size: int, markers: Collection[str] = ()) -> Metadata:

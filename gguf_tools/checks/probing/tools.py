@@ -26,7 +26,13 @@ class Tools(Runtime):
         return [Device(*found) for found in LISTED_GPU.findall(printed.decode(errors="replace"))]
 
     def run(
-        self, model: Path, prompt: str, texts: Sequence[str] = (), threads: int = 1, device: Device = CPU
+        self,
+        model: Path,
+        prompt: str,
+        texts: Sequence[str] = (),
+        threads: int = 1,
+        device: Device = CPU,
+        adapter: Path | None = None,
     ) -> Answer:
         """Without `texts`, the prompt must already have a multiple of four tokens."""
         model = model.absolute()
@@ -38,7 +44,7 @@ class Tools(Runtime):
         flags += " -ngl 0 --device none" if device == CPU else f" -ngl 999 --device {device.name} --verbose"
         results = self.folder / "results.gguf"
         results.unlink(missing_ok=True)
-        self._call(RESULTS, "-m", model, *flags.split())
+        self._call(RESULTS, "-m", model, *flags.split(), *(("--lora", adapter) if adapter else ()))
         if not results.exists():
             raise self.unusable("it wrote no results")
         self.check_used(device)

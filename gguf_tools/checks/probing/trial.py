@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable
 from copy import copy
+from pathlib import Path
 
 import numpy as np
 
@@ -35,13 +36,15 @@ class Trial:
         self._file = ScratchFile(runtime.folder / "specimen.gguf")  # so the trial before this one is over
         self.plain = self.logits({})
 
-    def logits(self, changes: Tensors, keys: Metadata | None = None, without: str = "") -> Array | None:
+    def logits(
+        self, changes: Tensors, keys: Metadata | None = None, without: str = "", adapter: Path | None = None
+    ) -> Array | None:
         """None if the runtime refuses the specimen with these changes."""
         self.runtime.watch.check()
         kept = {key: value for key, value in self.specimen.metadata.items() if key != without}
         self._file.write(kept | (keys or {}), (self.specimen.tensors | changes).values())
         try:
-            return self.runtime.run(self._file.path, PROMPT, device=self.device).logits
+            return self.runtime.run(self._file.path, PROMPT, device=self.device, adapter=adapter).logits
         except RefusedError as refusal:
             self.complaint = str(refusal)
             return None
@@ -68,32 +71,32 @@ class Trial:
 
     def _effect(self, slots: Collection[str], kind: ggml.TensorType) -> Effect:
         names = [name for slot in slots for name in self.specimen.slots[slot]]
-        unscaled = {} if kind == ggml.F32 else self._twin(names, kind, 0, 0)
-        observed = self.logits(unscaled | self._sides(names, with_inputs=kind != ggml.F32))
+        unscaled = {} if kind == ggml.F32 else self.twin(names, kind, 0, 0)
+        observed = self.logits(unscaled | self.sides(names, with_inputs=kind != ggml.F32))
         if observed is None:
             return Effect.REFUSED
         twins = {(0, 0): self.logits(unscaled) if unscaled else self.plain}
-        twins[1, 0] = self.logits(self._twin(names, kind, 1, 0))
+        twins[1, 0] = self.logits(self.twin(names, kind, 1, 0))
         movement = distance(twins[1, 0], twins[0, 0])
         if VISIBLE < movement < np.inf:
             for powers, effect in TWINS.items():
-                twin = twins[powers] if powers in twins else self.logits(self._twin(names, kind, *powers))
+                twin = twins[powers] if powers in twins else self.logits(self.twin(names, kind, *powers))
                 if distance(observed, twin) < SAME * movement:
                     return effect
         if self.device == CPU:
             return Effect.UNKNOWN
         # A GPU's rounding can hide which twin is the one. Then the CPU tells, and the GPU must not contradict it.
-        told = self._on_cpu()._effect(slots, kind)
-        candidates = (self.logits(self._twin(names, kind, *powers)) for powers in TWINS if TWINS[powers] is told)
+        told = self.on_cpu()._effect(slots, kind)
+        candidates = (self.logits(self.twin(names, kind, *powers)) for powers in TWINS if TWINS[powers] is told)
         return told if any(distance(observed, twin) < ROUNDING for twin in candidates) else Effect.UNKNOWN
 
-    def _on_cpu(self) -> "Trial":
+    def on_cpu(self) -> "Trial":
         trial = copy(self)  # with the same scratch file
         trial.device = CPU
         trial.plain = trial.logits({})
         return trial
 
-    def _sides(self, names: Iterable[str], with_inputs: bool) -> Tensors:
+    def sides(self, names: Iterable[str], with_inputs: bool) -> Tensors:
         sides = {}
         for name in names:
             stem, scales = name.removesuffix(".weight"), self.specimen.scales(name)
@@ -103,7 +106,7 @@ class Trial:
                 sides[f"{stem}.input_scale"] = scales
         return {name: floats(name, values) for name, values in sides.items()}
 
-    def _twin(self, names: Iterable[str], kind: ggml.TensorType, in_weight: int, in_bias: int) -> Tensors:
+    def twin(self, names: Iterable[str], kind: ggml.TensorType, in_weight: int, in_bias: int) -> Tensors:
         twin = {}
         for name in names:
             twin[name] = self.specimen.matrix(name, kind, in_weight)

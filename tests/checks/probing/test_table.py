@@ -24,6 +24,7 @@ def test_the_table_is_what_probe_measures(architecture):
     listed = {slot: row for slot, row in stated.items() if slot in found or set(row) != {Effect.UNKNOWN}}
     assert expected, "no build loads this architecture's tiny model"
     assert listed == expected, f"Run scripts/measure {architecture}"
+    assert rows(builds, architecture, "pairs") == rows(probed.values(), architecture, "pairs")
 
     unprobed = {ABSENT_MTP} - traits_of(architecture).peer_layouts.keys()
     for build in builds:
