@@ -29,7 +29,8 @@ class Chooser:
     def choose(self, name: str, weight: Weight) -> PlannedTensor:
         encodings = weight.encodings
         if must_be_f32(name, weight) or _is_table(encodings[0]):
-            if self.model.from_gguf and not _has_global_scale(weight) and (stored := encodings[0].native_type):
+            may_stay = self.model.from_gguf or _is_table(encodings[0])
+            if may_stay and not _has_global_scale(weight) and (stored := encodings[0].native_type):
                 return PlannedTensor(name, weight, stored, Method.KEPT)
             return _rewritten(name, weight, ggml.F32, "llama.cpp computes with this slot in F32")
 
@@ -170,5 +171,5 @@ def _is_plain(weight: Weight) -> bool:
 
 
 def _is_table(encoding: Encoding) -> bool:
-    """Of whole numbers, as a GGUF file may hold."""
+    """Of whole numbers."""
     return encoding.name in ("I8", "I16", "I32", "I64")

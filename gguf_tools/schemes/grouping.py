@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 
 from gguf_tools.errors import SourceError
-from gguf_tools.schemes.companions import Groups
+from gguf_tools.schemes.companions import EXPONENTS, Groups
 from gguf_tools.schemes.stored_weight import CACHE_SCALES, INPUT_SCALES
 from gguf_tools.storage import StoredTensor
 from gguf_tools.weights import Inventory
@@ -36,6 +36,8 @@ def group(tensors: Mapping[str, StoredTensor], inventory: Inventory) -> Groups:
         module, dot, leaf = name.rpartition(".")
         if leaf in ROLES:
             weight, role = f"{module}{dot}weight", leaf
+        elif leaf == "scale" and _is_scale_of(tensors.get(f"{module}{dot}weight"), tensor):
+            weight, role = f"{module}{dot}weight", "weight_scale"
         elif leaf in RUN_TIME_ONLY:
             run_time[name] = tensor
             continue
@@ -58,6 +60,13 @@ def group(tensors: Mapping[str, StoredTensor], inventory: Inventory) -> Groups:
     for name in [name for name, roles in groups.items() if not name.endswith("weight") and "weight" not in roles]:
         _deal_stacked_scales(name, groups)
     return groups
+
+
+def _is_scale_of(codes: StoredTensor | None, scale: StoredTensor) -> bool:
+    """DeepSeek calls those of FP8 and MXFP4 just `scale`, which elsewhere is a parameter of the model."""
+    if codes is None:
+        return False
+    return codes.dtype == "F8_E4M3" or (codes.dtype in ("I8", "U8") and scale.dtype in EXPONENTS)
 
 
 def _deal_stacked_scales(name: str, groups: Groups) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from gguf_tools import limits
 from gguf_tools.errors import ConversionError
-from gguf_tools.schemes import awq_gptq, foreign, fp8, integers, mxfp4, nvfp4, unquantized
+from gguf_tools.schemes import awq_gptq, foreign, fp8, integers, mxfp4, nvfp4, tables, unquantized
 from gguf_tools.schemes.companions import CODES, read_companions
 from gguf_tools.schemes.grouping import group
 from gguf_tools.schemes.quantization_config import QuantizationConfig
@@ -12,7 +12,7 @@ from gguf_tools.schemes.stored_weight import StoredWeight
 from gguf_tools.storage import FLOATS, StoredTensor
 from gguf_tools.weights import Inventory, Weight, stack
 
-SCHEMES = (unquantized, nvfp4, fp8, mxfp4, integers, awq_gptq)
+SCHEMES = (unquantized, nvfp4, fp8, mxfp4, integers, awq_gptq, tables)
 
 
 def recognize(tensors: Mapping[str, StoredTensor], declared: QuantizationConfig) -> Inventory:

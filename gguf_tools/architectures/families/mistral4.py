@@ -1,12 +1,18 @@
-"""Mistral Small 4: DeepSeek's attention with queries that grow with their position, and a softmax router."""
+"""Mistral Small 4 and Large 3: latent attention whose queries grow with their position, and a softmax router."""
 
 from dataclasses import replace
 
 from gguf_tools.architectures.decoder import Decoder
-from gguf_tools.architectures.families.deepseek import DEFAULTS, TINY_LATENT, not_taken_for_lite
+from gguf_tools.architectures.families.deepseek import DEEPSEEK_V3, DEFAULTS, TINY_LATENT, not_taken_for_lite
 from gguf_tools.architectures.parts.expert_routing import SOFTMAX_MIXTURE
 from gguf_tools.architectures.parts.general import PRE_NORMS
-from gguf_tools.architectures.parts.latent_attention import LATENT_ROTARY, ROTATED, LatentAttention, LatentHeads
+from gguf_tools.architectures.parts.latent_attention import (
+    FIRST_LATENT_ROTARY,
+    LATENT_ROTARY,
+    ROTATED,
+    LatentAttention,
+    LatentHeads,
+)
 from gguf_tools.architectures.parts.part import Network
 from gguf_tools.architectures.parts.rope import Rope, rope_parameters
 from gguf_tools.storage import Settings
@@ -63,6 +69,19 @@ MISTRAL4 = Decoder(
     parts=[not_taken_for_lite, PRE_NORMS, LatentAttention(), MISTRAL4_ROTARY, SOFTMAX_MIXTURE],
     inner_width=None,
     tiny=TINY_LATENT | {"q_lora_rank": 256},
+)
+# In Mistral's own format, which Large 3 has alone, llama.cpp's converter gives the same model DeepSeek's architecture.
+MISTRAL_LARGE3 = replace(
+    MISTRAL4,
+    architecture=DEEPSEEK_V3.architecture,
+    traits=DEEPSEEK_V3.traits,
+    parts=[
+        not_taken_for_lite,
+        PRE_NORMS,
+        LatentAttention(fixed_epsilon=False),
+        replace(MISTRAL4_ROTARY, scalings=FIRST_LATENT_ROTARY.scalings),
+        SOFTMAX_MIXTURE,
+    ],
 )
 
 FAMILIES = [MISTRAL4]

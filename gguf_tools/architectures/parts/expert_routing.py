@@ -4,10 +4,12 @@ from gguf_tools import limits
 from gguf_tools.architectures.parts.experts import (
     EXPERT_WIDTH,
     SHARED_COUNT,
+    SIGMOID_GATING,
     Experts,
     Mixture,
     Router,
     SharedExperts,
+    choice_bias,
     dense_first,
     expert_groups,
 )
@@ -47,3 +49,7 @@ def dense_as_listed(net: Network) -> None:
 
 
 SOFTMAX_MIXTURE = mixture_routed_by(SOFTMAX_GATING, Fixed(scoring_func="softmax"), expert_groups)
+# V3's router, for a family that has its own say on limits of the activation.
+BIASED_SIGMOID_MIXTURE = mixture_routed_by(
+    SIGMOID_GATING, Fixed(scoring_func="sigmoid", topk_method="noaux_tc"), choice_bias(), expert_groups
+)

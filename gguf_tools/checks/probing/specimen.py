@@ -20,6 +20,7 @@ from gguf_tools.options import Reading
 from gguf_tools.planning.types import must_be_f32
 from gguf_tools.storage import Array, Folder, Reader, Settings
 from gguf_tools.weights import Inventory, Weight, computed, matrix_count
+from gguf_tools.weights.indices import I32, Indices
 
 PROMPT = "hbgcfdea"  # a token for each letter
 EPSILON = 0.5  # with a usual one, a norm after a projection would hide its scale
@@ -60,7 +61,9 @@ class Specimen:
         self.tensors: Tensors = {}
         with Reader() as reader:
             for name, weight in model.slots.items():
-                if must_be_f32(name, weight) or name in model.traits.allowed_types or model.only_drafts(name):
+                if isinstance(encoding := weight.encodings[0], Indices):
+                    self.tensors[name] = _table(name, weight.shape, encoding.count or 1)
+                elif must_be_f32(name, weight) or name in model.traits.allowed_types or model.only_drafts(name):
                     self.tensors[name] = floats(name, weight.load(reader))
                 else:
                     self.slots.setdefault(slot_of(name), []).append(name)
@@ -93,6 +96,11 @@ class Specimen:
 
 def floats(name: str, values: Array) -> Tensor:
     return Tensor(Entry(name, values.shape, ggml.F32), np.ascontiguousarray(values, np.float32))
+
+
+def _table(name: str, shape: tuple[int, ...], count: int) -> Tensor:
+    """Neighbours differ, as a token's experts must."""
+    return Tensor(Entry(name, shape, I32), np.resize(np.arange(count, dtype=np.int32), shape))
 
 
 def _generator(name: str) -> np.random.Generator:

@@ -76,6 +76,8 @@ class FormulaReader:
         scales = _first(roles, "weight_scale", "weight_scale_inv", "scale_inv", "scale", "scales")
         if codes and codes.dtype in FLOATS:
             return Formula(codes.dtype, Grid(codes))
+        if codes and codes.dtype in ("I32", "I64") and len(roles) == 1:
+            return Formula("I32", Grid(codes))
         if codes is None or scales is None:
             return None
         if "blocks" in roles:  # gpt-oss
@@ -187,6 +189,8 @@ def _reread(name: str, first: Weight, roles: Tensors, formulas: FormulaReader) -
 def _roles(name: str, tensors: Tensors) -> dict[str, StoredTensor]:
     if name.endswith("weight"):
         names = {role: name.removesuffix("weight") + role for role in ROLES}
+        if name in tensors and tensors[name].dtype not in FLOATS:  # beside floats, it is a parameter of the model
+            names["scale"] = name.removesuffix("weight") + "scale"
     else:
         names = {role: f"{name}_{role}" for role in FUSED_ROLES} | {"weight": name}
     roles = {role: tensors[stored] for role, stored in names.items() if stored in tensors}

@@ -138,6 +138,8 @@ def _lattice(matrix: StoredTensor, kind: ggml.TensorType, reader: Reader, rows: 
 
 def _dequantize(matrix: StoredTensor, kind: ggml.TensorType, reader: Reader, rows: range, columns: range) -> Array:
     data = read_tile(matrix, reader, rows, range(matrix.shape[1]))
+    if kind.name == "I32":
+        return data.view("<i4")[:, columns.start : columns.stop].astype(np.float32)
     try:
         values = E4M3.take(data) if kind == ggml.F8_E4M3 else gguf.dequantize(data, gguf.GGMLQuantizationType(kind.id))
     except NotImplementedError:

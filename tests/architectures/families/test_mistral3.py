@@ -53,7 +53,7 @@ def test_the_wrapper_converts_its_language_model(settings, tied, tmp_path, out):
 
 
 def test_another_language_model_in_the_wrapper_is_refused():
-    assert_refused("mistral3", "model_type", {"text_config": {"model_type": "mistral4"}})
+    assert_refused("mistral3", "model_type", {"text_config": {"model_type": "qwen3"}})
 
 
 def test_a_short_window_is_refused():
