@@ -14,20 +14,16 @@ import gguf_tools
 from tests.support import peer_keys
 from tests.support.corpus import CORPUS, LLAMA, corpus, writable_copy
 from tests.support.planning import plan_of
+from tests.support.published import WRITTEN_OUT
 from tests.support.quantized_layouts import quantized_layout
 from tests.support.runtimes import need
 from tests.support.stand_ins import shapes_of, unquantized_layout, write_stand_in
 
-OTHER_ARCHITECTURES = ["deepseek-ai--DeepSeek-V3.2", "nvidia--DeepSeek-V4-Flash-NVFP4", "nvidia--GLM-5.1-NVFP4"]
-NAMES = (
-    [path.name for path in sorted(CORPUS.glob("configs/*--*")) if path.name not in OTHER_ARCHITECTURES]
-    if CORPUS
-    else []
-)
+NAMES = [*(path.name for path in sorted(CORPUS.glob("configs/*--*"))), *WRITTEN_OUT] if CORPUS else []
 
 
 def config_of(name):
-    return json.loads((corpus() / "configs" / name / "config.json").read_bytes())
+    return WRITTEN_OUT.get(name) or json.loads((corpus() / "configs" / name / "config.json").read_bytes())
 
 
 @cache
@@ -43,7 +39,11 @@ def quantization_of(name):
 
 
 def stand_in(name, parent, layout):
-    folder = writable_copy(corpus() / "configs" / name, parent, name)
+    if name in WRITTEN_OUT:
+        (folder := parent / name).mkdir()
+        (folder / "config.json").write_text(json.dumps(WRITTEN_OUT[name]))
+    else:
+        folder = writable_copy(corpus() / "configs" / name, parent, name)
     write_stand_in(folder / "model.safetensors", layout)
     return folder
 
@@ -108,9 +108,3 @@ def test_the_plan_agrees_with_llama_cpps_converter(name, peer, tmp_path):
     assert (quantized > sum(prod(tensor.shape) for tensor in tensors) / 2) == bool(quantization)
     if "NVFP4" in name:
         assert report.size < 1.03 * (folder / "model.safetensors").stat().st_size
-
-
-@pytest.mark.parametrize("name", OTHER_ARCHITECTURES)
-def test_other_architectures_are_refused_by_name(name):
-    with pytest.raises(gguf_tools.UnsupportedError, match=config_of(name)["architectures"][0]):
-        gguf_tools.plan(corpus() / "configs" / name)

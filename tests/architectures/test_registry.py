@@ -1,4 +1,3 @@
-import json
 
 import pytest
 
@@ -6,7 +5,7 @@ import gguf_tools
 from gguf_tools.architectures import all_families, find_family
 from gguf_tools.errors import ConversionError, OptionError, UnsupportedError
 from gguf_tools.storage import Settings
-from tests.support.corpus import LLAMA, corpus, writable_copy
+from tests.support.corpus import LLAMA, writable_copy
 from tests.support.files import edit_json, gguf_data, gguf_metadata
 
 
@@ -54,6 +53,7 @@ def test_a_renamed_class_is_offered_the_family_of_its_model_type():
         {"architectures": ["AcmeForCausalLM"], "model_type": "llama", "auto_map": {"AutoModel": "acme.Acme"}},
         {"architectures": ["LlamaForSequenceClassification"], "model_type": "llama"},
         {"model_type": "gptoss"},
+        {"architectures": ["DeepseekV41ForCausalLM"], "model_type": "deepseek_v41"},
     ],
 )
 def test_no_family_is_offered_where_the_maths_may_differ(config):
@@ -70,16 +70,6 @@ def test_a_config_without_names_is_refused():
 def test_a_misspelt_choice_is_refused_with_the_nearest():
     with pytest.raises(OptionError, match=r"mixtrel is unknown.* mixtral"):
         find("mixtrel")
-
-
-@pytest.mark.parametrize(
-    "name", ["deepseek-ai--DeepSeek-V3.2", "nvidia--DeepSeek-V4-Flash-NVFP4", "nvidia--GLM-5.1-NVFP4"]
-)
-def test_relatives_with_other_maths_are_refused_without_the_offer_to_rename(name):
-    config = json.loads((corpus() / "configs" / name / "config.json").read_bytes())
-    with pytest.raises(UnsupportedError, match=f"{config['architectures'][0]} is not supported") as refusal:
-        find(**config)
-    assert "--architecture" not in str(refusal.value)
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from fnmatch import translate
 from functools import cache
 from math import ceil
 
-from tests.support.stand_ins import Stored
+from tests.support.stand_ins import Stored, unquantized
 
 # Matrices that these producers leave alone, whether or not their lists say so.
 NOT_LINEAR = re.compile(r"embed|\.(gate|router(\.proj)?|shared_expert_gate|eh_proj|in_proj_[ab])$|shared_head|^mtp\.fc")
@@ -70,5 +70,5 @@ def quantized_layout(shapes, settings):
             layout[f"{name}_blocks"] = Stored("U8", (experts, outputs, inputs // 32, 16))
             layout[f"{name}_scales"] = Stored("U8", (experts, outputs, inputs // 32))
         else:
-            layout[name] = Stored("BF16", shape)
+            layout[name] = unquantized(name, shape)
     return layout

@@ -47,8 +47,12 @@ def write_stand_in(path, layout):
         file.truncate(8 + len(text) + offset)
 
 
+def unquantized(name, shape):
+    return Stored("I64" if name.endswith("tid2eid") else "BF16", shape)
+
+
 def unquantized_layout(shapes):
-    return {name: Stored("BF16", shape) for name, shape in shapes.items()}
+    return {name: unquantized(name, shape) for name, shape in shapes.items()}
 
 
 def shapes_of(config):

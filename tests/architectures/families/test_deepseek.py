@@ -3,7 +3,7 @@ import subprocess
 import pytest
 
 import gguf_tools
-from tests.support.files import edit_tensors, gguf_tensors
+from tests.support.files import edit_json, edit_tensors, gguf_tensors
 from tests.support.models import EXACT_NMSE
 from tests.support.runtimes import logit_nmse, need
 from tests.support.variants import (
@@ -92,6 +92,31 @@ def test_kimi_k25_converts_its_language_model(layers, tmp_path, out):
             tensors[name.replace("model.blocks.", f"model.{layers}.")] = tensors.pop(name)
     report = assert_exact(model, tmp_path, out)
     assert any("vision tower" in reason for reason in report.dropped)
+
+
+def test_kimi_vl_is_a_lite_model_under_a_tower(tmp_path, out):
+    model = build(tmp_path, q_lora_rank=None, n_shared_experts=2, n_group=1, topk_group=1)
+    with edit_tensors(tmp_path) as tensors:
+        for name in list(tensors):
+            tensors[f"language_model.{name}"] = tensors.pop(name)
+        towers = "vision_tower.encoder.final_layernorm.weight", "multi_modal_projector.pre_norm.weight"
+        tensors |= dict.fromkeys(towers, tensors["language_model.model.norm.weight"])
+    with edit_json(tmp_path) as config:
+        text = {key: config.pop(key) for key in list(config)}
+        del text["architectures"], text["model_type"]
+        config.update(architectures=["KimiVLForConditionalGeneration"], model_type="kimi_vl", text_config=text)
+    assert any("vision tower" in reason for reason in assert_exact(model, tmp_path, out).dropped)
+
+
+@pytest.mark.parametrize(
+    ("key", "settings"),
+    [
+        ("norm_topk_prob", {"norm_topk_prob": True}),
+        ("topk_method", {"topk_method": "group_limited_greedy", "n_group": 2, "topk_group": 1}),
+    ],
+)
+def test_routers_of_v2_that_llama_cpp_lacks_are_refused(key, settings):
+    assert_refused("deepseek_v2", key, settings)
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,7 @@ NAMES = {
     r"\b([qkvo]|q_a|q_b|kv_b)_proj\b": r"w\1",
     "kv_a_proj_with_mqa": "wkv_a_with_mqa",
     "_a_layernorm": "_a_norm",
-    **{"gate_proj": "w1", "down_proj": "w2", "up_proj": "w3"},
+    **{"gate_proj": "w1", "down_proj": "w2", r"\bup_proj": "w3"},
     "weight_scale_inv": "qscale_weight",
 }
 KEYS = {

@@ -1,0 +1,44 @@
+"""Small models with latent attention. Most of them run only on the newest build."""
+
+import pytest
+
+import gguf_tools
+from tests.support.files import edit_tensors, gguf_data
+from tests.support.models import EXACT_NMSE, reference_logits
+from tests.support.runtimes import logit_nmse, need
+
+LATENT = {
+    "num_key_value_heads": 4,
+    "q_lora_rank": 48,
+    "kv_lora_rank": 32,
+    "qk_nope_head_dim": 24,
+    "qk_rope_head_dim": 16,
+    "v_head_dim": 40,
+    "moe_intermediate_size": 32,
+    "n_routed_experts": 12,
+    "num_experts_per_tok": 3,
+}
+# With fewer heads, many tokens would tie at a score of zero.
+SPARSE = {"index_topk": 12, "index_n_heads": 32, "index_head_dim": 64}
+
+
+def assert_exact_on_latest(model, folder, out, length=48, bar=EXACT_NMSE):
+    runtime, (ids, reference) = need("0.3.38"), reference_logits(model, length)
+    report = gguf_tools.convert(folder, out, sync=False)
+    assert logit_nmse(runtime.logits(out, ids), reference) <= bar
+    return report
+
+
+def assert_same_under_held_names(model, folder, out):
+    """Quantizers save a model under the names that it has in memory. `out` is the file from the saved ones."""
+    with edit_tensors(folder) as tensors:
+        tensors.clear()
+        tensors |= {name: tensor.numpy() for name, tensor in model.state_dict().items()}
+    assert gguf_data(gguf_tools.convert(folder, folder / "held.gguf", sync=False).output) == gguf_data(out)
+
+
+def refusals(*cases):
+    """Each is a key and its value, or the key that is blamed and several settings."""
+    return pytest.mark.parametrize(
+        ("key", "settings"), [(key, value if isinstance(value, dict) else {key: value}) for key, value in cases]
+    )
