@@ -69,6 +69,8 @@ def with_defaults(keys, architecture):
         "attention.rope_pattern": [(layer + 1) % 4 != 0 for layer in range(layers)],
         "attention.recurrent_layers": [layer < trunk and (layer + 1) % interval != 0 for layer in range(layers)],
     }
+    if architecture in ("deepseek2", "mistral4"):  # it knows GLM's sigmoid by the vocabulary
+        values["expert_gating_func"] = 2 if keys["vocab_size"] == 154880 else 1
     keys = values | keys
     if architecture.startswith("nemotron_h"):  # it has no rope
         keys = {key: value for key, value in keys.items() if not key.startswith("rope.")}
@@ -93,11 +95,14 @@ def test_the_plan_agrees_with_llama_cpps_converter(name, peer, tmp_path):
     config, quantization, architecture = config_of(name), quantization_of(name), peer[name]["general.architecture"]
     folder = stand_in(name, tmp_path, quantized_layout(shapes(name), quantization))
     # That converter writes for its own build, but leaves out DeepSeek's layer for multi-token prediction.
-    options = {"tokenizer": LLAMA, "target": "latest", "mtp": architecture != "deepseek2"}
+    has_mtp = architecture != "deepseek2" or "deepseek2.nextn_predict_layers" in peer[name]
+    options = {"tokenizer": LLAMA, "target": "latest", "mtp": has_mtp}
     plan, report = plan_of(folder, **options), gguf_tools.plan(folder, **options)
 
     ours, theirs = (hyperparameters(keys, architecture) for keys in (plan.metadata, peer[name]))
     theirs.setdefault("vocab_size", config.get("text_config", config)["vocab_size"])
+    if architecture == "mistral4":  # it forgets that queries grow beyond the original context
+        theirs |= {"attention.temperature_scale": float(np.float32(0.1)), "attention.temperature_length": 8192}
     assert plan.architecture == architecture
     assert with_defaults(ours, architecture) == with_defaults(theirs, architecture)
 

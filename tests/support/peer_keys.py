@@ -15,6 +15,7 @@ def keys_of(folder):
     config = conversion.ModelBase.load_hparams(folder, False)
     kind = conversion.get_model_class(conversion.get_model_architecture(config, conversion.ModelType.TEXT))
     model = kind(folder, gguf.LlamaFileType.MOSTLY_BF16, folder / "unwritten.gguf")
+    model = getattr(model, "impl", model)  # Mistral 3's class only passes calls on
     model.set_gguf_parameters()
     return {key: item.value for key, item in model.gguf_writer.kv_data[0].items()}
 
