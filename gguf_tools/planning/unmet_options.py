@@ -15,6 +15,7 @@ from gguf_tools.planning.tensor import Method, PlannedTensor
 from gguf_tools.planning.types import TypePolicy, must_be_f32
 from gguf_tools.storage.text import as_utf8
 from gguf_tools.weights.floats import Fp8, Plain
+from gguf_tools.weights.indices import I32
 
 USUALLY_UNMEASURED = (*EMBEDDINGS, "output.weight")
 MIXED_IN = ("Q5_0", "Q5_1", "Q5_K", "Q6_K", "Q8_0")  # for some slots and widths
@@ -57,7 +58,7 @@ def unmet_requests(tensors: Sequence[PlannedTensor], policy: TypePolicy) -> Iter
     if policy.imatrix and unmeasured:
         yield f"The importance matrix has no entry for {some_of(unmeasured)}: their columns count alike."
 
-    free = [tensor for tensor in tensors if not must_be_f32(tensor.name, tensor.weight)]
+    free = [tensor for tensor in tensors if tensor.type != I32 and not must_be_f32(tensor.name, tensor.weight)]
     if others := [t.name for t in free if policy.override(t.name) not in (None, t.type)]:
         yield f"--tensor-type names a type that the width or the slot rules out for {some_of(others)}."
 

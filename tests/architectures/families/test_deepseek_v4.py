@@ -97,7 +97,7 @@ def test_a_table_that_names_no_expert_is_refused(expert, published, out):
 
 
 def test_the_table_stays_whole_numbers_and_is_verified(published, out):
-    gguf_tools.convert(published, out, outtype="q8_0", sync=False)
+    assert "I32" not in " ".join(gguf_tools.convert(published, out, outtype="q8_0", sync=False).warnings)
 
     def change(metadata, tensors):
         table, kind = tensors["blk.0.ffn_gate_tid2eid.weight"]
