@@ -52,10 +52,10 @@ class Build:
         return any(effect is not Effect.UNKNOWN for effect in self.effects.get(architecture, {}).values())
 
     def lacks(self, model: Model) -> str | None:
-        """What it is known to lack for this model. Nothing is known of an architecture that was not measured."""
+        """What it is known to lack for this model. Nothing is known of what was not measured."""
         if self.effects.get(model.architecture) == {}:
             return f"the architecture {model.architecture}"
-        if (tokenizer := tokenizer_of(model)) in NEWER_TOKENIZERS and not self.loads_tokenizer(tokenizer):
+        if self.loads_tokenizer(tokenizer := tokenizer_of(model)) is False:
             return f"the splitting rule {tokenizer}"
         needs = model.needs() if model.architecture in self.effects else ()
         return next((need.what for need in needs if need.feature not in self.features), None)

@@ -32,9 +32,8 @@ def read_with_merges(folder: Folder, file: str) -> tuple[dict[str, Any], Merges 
     rest = data if len(cuts) < 2 else data[: cuts[0]] + f'"{MARK}",'.encode() + data[cuts[-1] :]
     content = parse_object(decode_text(rest, file), file)
     model = Settings(content, file).section("model")
-    kind = model.text(
-        "type", "Unigram" if isinstance(model.values.get("vocab"), list) else "BPE"
-    )  # early files lack it
+    implied = "Unigram" if isinstance(model.values.get("vocab"), list) else "BPE"  # early files name no type
+    kind = model.text("type", implied)
     if kind == "Unigram":
         return content, None
     if kind != "BPE":

@@ -3,6 +3,8 @@
 import re
 from typing import NamedTuple
 
+from gguf import TokenType
+
 from gguf_tools.storage import Folder
 from gguf_tools.tokenizer.splitting import find_rule
 from gguf_tools.tokenizer.vocabulary import AddedToken, Vocabulary
@@ -61,6 +63,7 @@ def complete(vocabulary: Vocabulary, known: TokenizerClass, first: int) -> None:
     vocabulary.add(specials, replace=False)
     vocabulary.roles = vocabulary.roles | dict(known.roles)
     vocabulary.stops = [vocabulary.added[text].id for text in known.stops.split() if text in vocabulary.added]
+    vocabulary.types |= dict.fromkeys(vocabulary.stops, TokenType.CONTROL)  # or llama.cpp would print them
     if known.prefix:
         vocabulary.frame = [vocabulary.added[text].id for text in known.prefix.split() if text in vocabulary.added], []
     if words := [text for text in texts if text.isalpha() and text in vocabulary.added]:

@@ -64,6 +64,8 @@ _UNSPACED_SCRIPTS = (
 _YOUTU_SCRIPTS = r"\p{Hangul}+|[！…“”‘’—：；，、-〿︰-﹏]+|[ㄅ-ㄯ]+|" + _CHINESE_AND_KANA
 _CHAMELEON_MARKERS = ("<sentinel:[0-9]+>", "(IMGIMG)((A|B|C|D|E|F|G|H|I){1,4})Z", r"([\t\n]|    |  )")
 
+_AT_NUMBERS = "at numbers, above all after several spaces"
+
 
 class Rule(NamedTuple):
     name: str  # tokenizer.ggml.pre
@@ -89,12 +91,12 @@ RULES = (
     Rule("kimi-k2", (KIMI,)),
     Rule("tekken", (TEKKEN,), ignores_merges=True),
     Rule("tekken-num3", (_cased_words("", r"\p{N}{1,3}(?=(?:\p{N}{3})*(?!\p{N}))|\p{N}{1,2}"),), ignores_merges=True),
-    Rule("tiny_aya", (r"\d{1,3}(?=(?:\d{3})*\b)", O200K)),
+    Rule("tiny_aya", (r"\d{1,3}(?=(?:\d{3})*\b)", O200K), differs=_AT_NUMBERS),
     Rule("youtu", (_YOUTU_SCRIPTS, _cased_words(f"{CONTRACTION}?", DIGIT)), ignores_merges=True),
     Rule("flint", (THREE_DIGITS, _CHINESE_AND_KANA, _cased_words(f"{CONTRACTION}?", symbols=_SIGNS + r"[\r\n]*"))),
     Rule("deepseek-v3", (THREE_DIGITS, _CHINESE_AND_KANA, _DEEPSEEK3)),
     Rule("spark2_5", (THREE_DIGITS, _CHINESE_AND_KANA, _SIGNED_WORDS + r"|[\r\n]|\s+(?!\S)|\s+", DIGIT)),
-    Rule("afmoe", (*_THOUSANDS, _UNSPACED_SCRIPTS, _DEEPSEEK3)),
+    Rule("afmoe", (*_THOUSANDS, _UNSPACED_SCRIPTS, _DEEPSEEK3), differs=f"in Thai, and {_AT_NUMBERS}"),
     Rule("deepseek-llm", _DEEPSEEK2),
     Rule("deepseek-coder", (r"[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", _ASIAN, DIGIT)),
     Rule("gpt-2", (GPT2,)),

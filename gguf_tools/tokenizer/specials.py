@@ -1,7 +1,5 @@
 """Which tokens begin a text, end it, and stop generation."""
 
-from gguf import TokenType
-
 from gguf_tools.errors import SourceError
 from gguf_tools.gguf_file import Metadata
 from gguf_tools.storage import Settings
@@ -19,8 +17,6 @@ OVERRULED = {
     "<|end|>": ({"<|return|>", "<|call|>"}, {"<|calls|>", "<|flush|>"}),
     "</s>": ({"<|tool_response>"}, {"<|plamo:eos|>"}, {'<rfl:parameter name="'}),
 }
-# Markers that end a turn, and that their tokenizers do not call special. llama.cpp would print them.
-UNMARKED_STOPS = {"</assistant>"}
 AS_STOP_WORD = "Give it to your runtime as a stop word."
 MOST_STOPS = 256
 
@@ -34,9 +30,6 @@ class Specials:
         ids = {role: number for role in KEYS if (number := self._find(role)) is not None}
         flags = self._read_frame(ids)
         stops = self._find_stops()
-        for number in stops:
-            if number in self.vocabulary.stops or self._text(number) in UNMARKED_STOPS:
-                self.vocabulary.types[number] = TokenType.CONTROL
         for role in ("bos", "eos"):
             if role in ids and (role == "eos" or flags["tokenizer.ggml.add_bos_token"]):
                 self._check_in_table(ids[role])

@@ -7,8 +7,6 @@ from gguf_tools.tokenizer.ranks import merges_of, read_ranked
 from gguf_tools.tokenizer.splitting import find_rule
 from gguf_tools.tokenizer.vocabulary import AddedToken, Vocabulary
 
-FILE = "tekken.json"
-
 # The special tokens of the files that list none.
 EARLY_SPECIALS = (
     *("<unk>", "<s>", "</s>", "[INST]", "[/INST]", "[AVAILABLE_TOOLS]", "[/AVAILABLE_TOOLS]", "[TOOL_RESULTS]"),
@@ -24,17 +22,17 @@ def read(folder: Folder, file: str, pre: str | None) -> Vocabulary:
     config = root.section("config")
     size = config.integer("default_vocab_size", most=limits.VOCABULARY)
     reserved = config.integer("default_num_special_tokens", most=min(size, MOST_SPECIALS))
-    pre = pre or find_rule((config.text("pattern"),), True, FILE).name
+    pre = pre or find_rule((config.text("pattern"),), True, file).name
 
     # The file holds more tokens than the model uses.
     entries = root.list_of("vocab", dict)[: size - reserved]
     if [entry.get("rank") for entry in entries] != list(range(size - reserved)):
-        raise SourceError(f"{FILE}: does not list its {size - reserved:,} tokens in order of rank. Download it again.")
-    ranked = read_ranked((entry.get("token_bytes", "") for entry in entries), FILE)
+        raise SourceError(f"{file}: does not list its {size - reserved:,} tokens in order of rank. Download it again.")
+    ranked = read_ranked((entry.get("token_bytes", "") for entry in entries), file)
     specials = _specials(root, reserved)
     del root, entries
 
-    vocabulary = Vocabulary(FILE, "gpt2", pre, [*[None] * reserved, *ranked], merges=merges_of(ranked, FILE))
+    vocabulary = Vocabulary(file, "gpt2", pre, [*[None] * reserved, *ranked], merges=merges_of(ranked, file))
     vocabulary.roles, vocabulary.adds_bos = ROLES, True
     vocabulary.add(specials, replace=True)
     return vocabulary

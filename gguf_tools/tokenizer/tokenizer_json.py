@@ -8,7 +8,6 @@ from gguf_tools.tokenizer.large_json import read_with_merges
 from gguf_tools.tokenizer.splitting import WAY_OUT, find_rule, patterns_of, steps_of, unsupported_step
 from gguf_tools.tokenizer.vocabulary import AddedToken, Vocabulary, tokens_by_id
 
-FILE = "tokenizer.json"
 # llama.cpp has no form of these that ignores merges, or only in newer builds. Their large vocabularies need none.
 ALWAYS_MERGING = ("gpt-4o", "kimi-k2")
 RARE = 0.01  # of the vocabulary
@@ -63,7 +62,7 @@ def _name_rule(
     for step in normalizers:
         if not vocabulary.skips_normalizer(step):
             raise unsupported_step(step, "normalizer")
-    rule = find_rule(patterns_of(splitters), ignores_merges, FILE)
+    rule = find_rule(patterns_of(splitters), ignores_merges, vocabulary.file)
     vocabulary.pre = rule.name
     if rule.differs:
         vocabulary.warn_of_other_ids(rule.differs)
@@ -75,7 +74,7 @@ def _name_rule(
         cause = f"has ignore_merges {str(ignores_merges).lower()}, unlike llama.cpp's rule {rule.name}"
         effect = f"changes the ids of {some_of(differing)}"
         if len(differing) > RARE * len(vocabulary.tokens):
-            raise UnsupportedError(f"{FILE}: {cause}, which {effect}. {WAY_OUT}")
+            raise UnsupportedError(f"{vocabulary.file}: {cause}, which {effect}. {WAY_OUT}")
         vocabulary.warnings.append(f"The tokenizer {cause}, which {effect}.")
 
 

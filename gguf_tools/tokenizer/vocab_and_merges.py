@@ -5,7 +5,6 @@ from gguf_tools.storage import Folder
 from gguf_tools.tokenizer.merges import Merges
 from gguf_tools.tokenizer.vocabulary import Vocabulary, tokens_by_id
 
-FILE = "vocab.json"
 RULE_OF_CLASS = {
     "GPT2Tokenizer": "gpt-2",
     "CodeGenTokenizer": "gpt-2",
@@ -20,16 +19,18 @@ def read(folder: Folder, file: str, pre: str | None) -> Vocabulary:
         raise SourceError(f"{folder.label}: has vocab.json but no merges.txt. Download it, or pass --tokenizer DIR.")
     lines = folder.read_text("merges.txt").split("\n")
     merges = Merges("merges.txt").extend([line for line in lines[lines[0].startswith("#version") :] if line])
-    return Vocabulary(file, "gpt2", pre or _rule(folder), tokens_by_id(folder.read_table(file), file), merges=merges)
+    return Vocabulary(
+        file, "gpt2", pre or _rule(folder, file), tokens_by_id(folder.read_table(file), file), merges=merges
+    )
 
 
-def _rule(folder: Folder) -> str:
+def _rule(folder: Folder, file: str) -> str:
     settings = folder.read_settings("tokenizer_config.json")
     implied = CLASS_OF_MODEL.get(folder.read_settings("config.json").text("model_type", ""), "")
     rule = RULE_OF_CLASS.get(settings.text("tokenizer_class", implied).removesuffix("Fast"))
     if rule is None or settings.flag("add_prefix_space", False):
         raise UnsupportedError(
-            f"{FILE}: does not say how text is split, and tokenizer_config.json names no class that llama.cpp can "
+            f"{file}: does not say how text is split, and tokenizer_config.json names no class that llama.cpp can "
             "follow. Add the model's tokenizer.json, or pass --pre-tokenizer NAME."
         )
     return rule

@@ -3,7 +3,7 @@
 import re
 
 from gguf_tools.architectures import all_families
-from gguf_tools.tokenizer.splitting import RULES
+from gguf_tools.tokenizer.rules import RULES
 from tests.support.corpus import ROOT
 
 

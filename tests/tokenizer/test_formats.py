@@ -5,32 +5,23 @@ import json
 
 import pytest
 import sentencepiece
-import tiktoken
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gguf_tools
 from gguf_tools.tokenizer import large_json
-from gguf_tools.tokenizer.ranks import ALPHABET
 from gguf_tools.tokenizer.rules import KIMI, LLAMA3, TEKKEN
 from tests.support.corpus import LLAMA, MIXTRAL
 from tests.support.files import edit_json, gguf_metadata
 from tests.support.texts import AWKWARD, MARKED
 from tests.support.vocabularies import added_token, assert_same_ids, disagreements, library_encoder
+from tests.tokenizer.ranks import BASE64, MODEL, tiktoken_encoder, write_ranks
 
-MODEL = json.loads((LLAMA / "tokenizer.json").read_bytes())["model"]
-RANKS = {bytes(map(ALPHABET.index, text)): number for text, number in MODEL["vocab"].items()}
-BASE64 = [base64.b64encode(token).decode() for token in sorted(RANKS, key=RANKS.get)]
 PLAIN = [text for text in AWKWARD if text not in MARKED]
 
 
 def convert(folder, out, **options):
     return gguf_tools.convert(folder, out, sync=False, **options)
-
-
-def tiktoken_encoder(pattern, specials=None, first=0):
-    library = tiktoken.Encoding("test", pat_str=pattern, mergeable_ranks=RANKS, special_tokens=specials or {})
-    return lambda text: [first + rank for rank in library.encode(text, allowed_special="all")]
 
 
 @pytest.fixture
@@ -42,7 +33,7 @@ def bare(bpe):
 
 @pytest.fixture
 def ranked(bare):
-    (bare / "tiktoken.model").write_text("".join(f"{token} {rank}\n" for rank, token in enumerate(BASE64)))
+    write_ranks(bare / "tiktoken.model")
     return bare
 
 

@@ -4,14 +4,17 @@ import base64
 import importlib
 import json
 import shutil
+from unicodedata import is_normalized
 
 import pytest
 import sentencepiece
 import tiktoken
+from gguf import TokenType
 
 import gguf_tools
 from gguf_tools.gguf_file import pack_header, read_header, unpack
 from gguf_tools.storage import LocalFile
+from gguf_tools.tokenizer.rules import RULES
 from tests.support.corpus import download
 from tests.support.packages import unpacked_wheel
 from tests.support.planning import tokenizer_keys
@@ -19,6 +22,7 @@ from tests.support.runtimes import need, promised
 from tests.support.stand_ins import add_blank_model
 from tests.support.texts import AWKWARD, MARKED
 from tests.support.vocabularies import added_token, assert_same_ids, disagreements, library_encoder
+from tests.tokenizer.training import pipeline
 
 
 def convert(folder, size, out):
@@ -43,6 +47,72 @@ def test_tokenizer_json(repo, tmp_path, out):
     shutil.copy(source / "tokenizer.json", tmp_path)
     convert(tmp_path, json.loads((source / "config.json").read_bytes())["vocab_size"], out)
     assert_same_ids(out, library_encoder(source), [*AWKWARD, "a<|endoftext|> b<|im_start|>\n<|end_of_text|>"])
+
+
+def test_pythia_has_added_tokens_of_spaces(tmp_path, out):
+    shutil.copy(download("EleutherAI/pythia-70m", ["tokenizer.json"]) / "tokenizer.json", tmp_path)
+    convert(tmp_path, 50304, out)
+    assert_same_ids(out, library_encoder(tmp_path), [text for text in AWKWARD if is_normalized("NFC", text)])
+
+
+@pytest.mark.parametrize(
+    ("repo", "file", "name"),
+    [
+        ("google-t5/t5-small", "spiece.model", "spiece.model"),
+        ("FacebookAI/xlm-roberta-base", "sentencepiece.bpe.model", "tokenizer.model"),
+    ],
+)
+def test_unigram_in_sentencepiece(repo, file, name, tmp_path, out):
+    library = sentencepiece.SentencePieceProcessor(str(shutil.copy(download(repo, [file]) / file, tmp_path / name)))
+    convert(tmp_path, len(library), out)
+    assert_same_ids(out, library.encode)
+
+
+@pytest.mark.parametrize(("repo", "size"), [("google-t5/t5-small", 32128), ("FacebookAI/xlm-roberta-base", 250_002)])
+def test_unigram_in_tokenizer_json(repo, size, tmp_path, out):
+    shutil.copy(download(repo, ["tokenizer.json"]) / "tokenizer.json", tmp_path)
+    print(convert(tmp_path, size, out).warnings)
+    assert_same_ids(out, library_encoder(tmp_path))
+
+
+def stored_vocabulary(name):
+    return need("0.3.38").home / f"vendor/llama.cpp/models/ggml-vocab-{name}.gguf"
+
+
+def rebuilt(name, **pipeline):
+    """A tokenizer.json, from llama.cpp's copy of a vocabulary."""
+    stored = read_header(LocalFile(stored_vocabulary(name))).metadata
+    tokens, types, merges = (unpack(stored[f"tokenizer.ggml.{key}"]) for key in ("tokens", "token_type", "merges"))
+    vocabulary = {text: number for number, text in enumerate(tokens) if types[number] != TokenType.UNUSED}
+    return pipeline | {
+        "added_tokens": [added_token(number, text) for number, text in enumerate(tokens) if types[number] in (2, 3, 4)],
+        "model": {"type": "BPE", "vocab": vocabulary, "merges": [merge.split(" ") for merge in merges]},
+    }, len(tokens)
+
+
+@pytest.mark.parametrize(
+    ("name", "rule"),
+    {
+        "falcon": "falcon",
+        "mpt": "gpt-2",
+        "starcoder": "smollm",
+        "command-r": "smollm",
+        "deepseek-llm": "deepseek-llm",
+        "deepseek-coder": "deepseek-coder",
+        "qwen35": "qwen35",
+    }.items(),
+)
+def test_a_vocabulary_that_comes_with_llama_cpp(name, rule, tmp_path, out):
+    """Beside it are texts, and the ids that the published tokenizer gave them. These bear out the pipeline."""
+    steps = pipeline(next(each.patterns for each in RULES if each.name == rule))
+    content, size = rebuilt(name, pre_tokenizer=json.loads(steps.__getstate__()))
+    (tmp_path / "tokenizer.json").write_text(json.dumps(content))
+    encode = library_encoder(tmp_path)
+    texts, ids = (stored_vocabulary(name).with_suffix(f".gguf.{end}").read_bytes().decode() for end in ("inp", "out"))
+    texts = texts.split("\n__ggml_vocab_test__\n")[:-1]
+    assert list(map(encode, texts)) == [list(map(int, line.split())) for line in ids.splitlines()]
+    convert(tmp_path, size, out)
+    assert_same_ids(out, encode, [*AWKWARD, *texts])
 
 
 def test_gpt2_from_vocab_and_merges(tmp_path, out):
@@ -103,21 +173,11 @@ def test_llama4(meta_tokenizer, out):
 
 def test_gemma(tmp_path, out):
     """Gemma 4's vocabulary, rebuilt from llama.cpp's copy, under its own algorithm and under Gemma 3's."""
-    stored = read_header(LocalFile(need("0.3.38").home / "vendor/llama.cpp/models/ggml-vocab-gemma-4.gguf")).metadata
-    tokens, types, merges = (unpack(stored[f"tokenizer.ggml.{key}"]) for key in ("tokens", "token_type", "merges"))
-    content = {
-        "added_tokens": [added_token(number, text) for number, text in enumerate(tokens) if types[number] in (2, 3, 4)],
-        "normalizer": {"type": "Replace", "pattern": {"String": " "}, "content": "▁"},
-        "model": {
-            "type": "BPE",
-            "byte_fallback": True,
-            "vocab": {text: number for number, text in enumerate(tokens)},
-            "merges": [merge.split(" ") for merge in merges],
-        },
-    }
+    content, size = rebuilt("gemma-4", normalizer={"type": "Replace", "pattern": {"String": " "}, "content": "▁"})
+    content["model"]["byte_fallback"] = True
     (tmp_path / "tokenizer.json").write_text(json.dumps(content))
     encode = library_encoder(tmp_path)
     for architecture in "gemma4", "gemma3":
-        keys = tokenizer_keys(tmp_path, architecture, len(tokens))
+        keys = tokenizer_keys(tmp_path, architecture, size)
         out.write_bytes(pack_header({"general.architecture": architecture} | keys, []))
         assert_same_ids(out, encode, [*AWKWARD, "<bos><|turn>user\n Hi<turn|>\n<|channel>thought"])

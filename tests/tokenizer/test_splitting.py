@@ -1,25 +1,28 @@
 """From a pipeline's structure to llama.cpp's name for it."""
 
 import json
+import re
 import unicodedata
 from itertools import pairwise
 
 import pytest
-import tokenizers
-from tokenizers import pre_tokenizers
 
 import gguf_tools
-from gguf_tools.tokenizer.names import NAMES
-from gguf_tools.tokenizer.rules import RULES
-from tests.support.command import run
+from gguf_tools.tokenizer.rules import BEFORE, LLAMA3, O200K, RULES
 from tests.support.corpus import QWEN2
 from tests.support.files import edit_json, gguf_metadata
-from tests.support.runtimes import promised
 from tests.support.stand_ins import add_blank_model
 from tests.support.texts import AWKWARD
 from tests.support.vocabularies import disagreements, library_encoder
+from tests.tokenizer.training import runtimes_from, train_bytes
 
 ODD_RULE = {"Regex": r"\p{L}{1,5}|\s|[^\s\p{L}]"}
+# With what only a few rules care about.
+TEXTS = [
+    *AWKWARD,
+    *(" " * 700 + "a", "1234567890" * 60, "İstanbul'da Ali'nin", "می\u200cخواهم", "of the same kind", "a/\n/b"),
+    *("<sentinel:12>IMGIMGABZ", "ㄅㄆㄇ한글ㅋㅋ漢字かな", "x  =  10\n    20"),
+]
 
 
 def has_marks(text):
@@ -31,42 +34,66 @@ def mixes_case_beyond_ascii(text):
     return any(a.isalpha() and b.isupper() and not (a + b).isascii() for a, b in pairwise(text))
 
 
-def has_tilde(text):
-    return "~" in text
+def has(pattern):
+    return re.compile(pattern).search
 
 
-# Where llama.cpp's own splitting is off, by rule and build.
-LIMITS = {
-    ("gpt-4o", "b9222"): (has_marks, mixes_case_beyond_ascii),
-    ("gpt-4o", "0.3.38"): (mixes_case_beyond_ascii,),
-    ("tekken", "b9222"): (has_marks, mixes_case_beyond_ascii),
-    ("tekken", "0.3.38"): (mixes_case_beyond_ascii,),
-    ("kimi-k2", "b9222"): (has_marks,),
-    ("kimi-k2", "0.3.38"): (has_marks,),
-    ("deepseek-v3", "b9222"): (has_tilde,),
-}
+def has_number_beside_other_text(text):
+    return any(map(str.isnumeric, text)) and not text.isdecimal()
 
 
-def train(folder, patterns, texts, ignore_merges=False):
-    """Until each piece is one token, so that a split in another place shows in the ids."""
-    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(ignore_merges=ignore_merges))
-    splits = [pre_tokenizers.Split(tokenizers.Regex(pattern), "isolated") for pattern in patterns]
-    tokenizer.pre_tokenizer = pre_tokenizers.Sequence([*splits, pre_tokenizers.ByteLevel(False, use_regex=False)])
-    trainer = tokenizers.trainers.BpeTrainer(initial_alphabet=pre_tokenizers.ByteLevel.alphabet(), show_progress=False)
-    tokenizer.train_from_iterator(texts, trainer)
-    tokenizer.save(str(folder / "tokenizer.json"))
-    return add_blank_model(folder, tokenizer.get_vocab_size())
+def limits_of(rule, runtime):
+    """Where llama.cpp's own splitting is off."""
+    is_older = runtime.name != "0.3.38"
+    cased = [mixes_case_beyond_ascii, *[has_marks] * is_older]
+    tilde = [has("~")] * is_older
+    return {
+        "gpt-4o": cased,
+        "tekken": cased + [has(r"\s[^\w\s]|\s_|[^\w\s]\s")] * bool(rule.differs),
+        "tekken-num3": cased,
+        "kimi-k2": [has_marks],
+        "deepseek-v3": tilde,
+        "afmoe": [has_number_beside_other_text, has("[\u0e00-\u0e3f]"), has("[\ue000-\uf8ff]"), *tilde],
+        "laguna": [has("\r")],
+        "tiny_aya": [has_number_beside_other_text],
+    }.get(rule.name, [])
 
 
 @pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.name)
 def test_each_rule_splits_as_its_patterns_do(rule, tmp_path, out):
-    gguf_tools.convert(train(tmp_path, rule.patterns, AWKWARD, rule.ignores_merges), out, sync=False)
+    report = gguf_tools.convert(train_bytes(tmp_path, rule.patterns, TEXTS, rule.ignores_merges), out, sync=False)
     assert gguf_metadata(out)["tokenizer.ggml.pre"] == rule.name
-    for runtime in promised("b9222"):
-        limits = LIMITS.get((rule.name, runtime.name), ())
-        differing = disagreements(runtime, out, library_encoder(tmp_path))
+    assert any("ids can differ" in warning for warning in report.warnings) == bool(rule.differs)
+    for runtime in runtimes_from(report.oldest_build):
+        limits = limits_of(rule, runtime)
+        differing = disagreements(runtime, out, library_encoder(tmp_path), TEXTS)
         assert [text for text in differing if not any(limit(text) for limit in limits)] == [], runtime.name
         assert all(any(map(limit, differing)) for limit in limits), f"{runtime.name} has lost a limit"
+
+
+@pytest.mark.parametrize(
+    ("name", "pattern"),
+    [
+        (
+            "qwen2",  # Ling's
+            r"'(?i:[sdmt]|ll|ve|re)|[^\r\n\p{L}\p{N}]?+\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]++[\r\n]*|\s*[\r\n]|\s+(?!\S)|\s+",
+        ),
+        ("dbrx", LLAMA3.removesuffix("+")),
+        ("dbrx", LLAMA3.replace(r"\r", "\r").replace(r"\n", "\n")),
+        ("k2-horizon", LLAMA3.replace(r"?\p{L}+", r"?(?:\p{L}|\p{M}|\u200C|\u200D)+")),
+    ],
+)
+def test_other_spellings_of_a_pattern(name, pattern, tmp_path, out):
+    report = gguf_tools.convert(train_bytes(tmp_path, [pattern], TEXTS), out, sync=False)
+    assert gguf_metadata(out)["tokenizer.ggml.pre"] == name
+    for runtime in runtimes_from(report.oldest_build):
+        assert disagreements(runtime, out, library_encoder(tmp_path), TEXTS) == []
+
+
+@pytest.mark.parametrize("patterns", [[LLAMA3, "x"], [BEFORE + LLAMA3], [O200K.replace("{1,3}", "{1,4}")]])
+def test_a_near_miss_is_refused(patterns, tmp_path):
+    with pytest.raises(gguf_tools.UnsupportedError, match=r"a rule that llama\.cpp lacks"):
+        gguf_tools.plan(train_bytes(tmp_path, patterns, ["abc"]))
 
 
 def test_a_rule_that_llama_cpp_lacks_is_refused_and_can_be_overruled(bpe, out):
@@ -85,8 +112,8 @@ def test_a_rule_that_llama_cpp_lacks_is_refused_and_can_be_overruled(bpe, out):
         ("normalizer", {"type": "Lowercase"}, "Lowercase"),
         ("pre_tokenizer", {"type": "ByteLevel", "add_prefix_space": True}, "add_prefix_space"),
         ("pre_tokenizer", {"type": "ByteLevel", "add_prefix_space": False, "use_regex": False}, "by nothing"),
-        ("pre_tokenizer", {"type": "Whitespace"}, "neither byte-level"),
-        ("model", {"type": "Unigram", "vocab": []}, "only BPE"),
+        ("pre_tokenizer", {"type": "Metaspace", "replacement": "▁"}, "neither byte-level"),
+        ("model", {"type": "WordPiece", "vocab": {}}, "only BPE and Unigram"),
     ],
 )
 def test_other_pipelines_are_refused(bpe, stage, step, mention):
@@ -96,33 +123,26 @@ def test_other_pipelines_are_refused(bpe, stage, step, mention):
         gguf_tools.plan(bpe)
 
 
-@pytest.mark.parametrize("name", ["llama-bp", "glm5", ""])
-def test_a_name_that_a_build_would_not_load_is_a_usage_error(name, bpe, out):
-    done = run(bpe, out, "--pre-tokenizer", name)
-    assert (done.returncode, out.exists()) == (2, False)
-    assert "llama-bpe" in done.stderr
-
-
-def test_every_name_that_is_let_through_loads(bpe, out):
-    assert {rule.name for rule in RULES} <= set(NAMES)
-    for name in NAMES:
-        gguf_tools.convert(bpe, out, pre_tokenizer=name, sync=False)
-        assert all(runtime.stops(out) for runtime in promised("portable")), name
-
-
-@pytest.mark.parametrize(("name", "refused"), [("qwen2", True), ("gpt-4o", False)])
-def test_a_token_that_only_ignoring_merges_reaches(name, refused, tmp_path):
-    train(tmp_path, next(rule.patterns for rule in RULES if rule.name == name), ["abc abd"], ignore_merges=True)
-    assert not any("merges" in warning for warning in gguf_tools.plan(tmp_path).warnings)
-    with edit_json(tmp_path, "tokenizer.json") as tokenizer:
+def with_unmerged_tokens(folder, rule, count):
+    train_bytes(folder, next(each.patterns for each in RULES if each.name == rule), ["abc abd"], ignore_merges=True)
+    assert not any("merges" in warning for warning in gguf_tools.plan(folder).warnings)
+    with edit_json(folder, "tokenizer.json") as tokenizer:
         vocabulary = tokenizer["model"]["vocab"]
-        vocabulary["xyz"] = len(vocabulary)
-    add_blank_model(tmp_path, len(vocabulary))
-    if refused:
-        with pytest.raises(gguf_tools.UnsupportedError, match="changes the ids of xyz"):
-            gguf_tools.plan(tmp_path)
-    else:
-        assert any("No merges lead to the tokens xyz" in warning for warning in gguf_tools.plan(tmp_path).warnings)
+        vocabulary |= {"xy" + "z" * (1 + index): len(vocabulary) + index for index in range(count)}
+    return add_blank_model(folder, len(vocabulary))
+
+
+@pytest.mark.parametrize(
+    ("rule", "count", "mention"),
+    [("qwen2", 1, "changes the ids of xyz"), ("gpt-4o", 9, "No merges lead to the tokens xyz")],
+)
+def test_a_few_tokens_that_only_ignoring_merges_reaches_get_a_warning(rule, count, mention, tmp_path):
+    assert mention in " ".join(gguf_tools.plan(with_unmerged_tokens(tmp_path, rule, count)).warnings)
+
+
+def test_many_such_tokens_are_refused(tmp_path):
+    with pytest.raises(gguf_tools.UnsupportedError, match="changes the ids of xyz"):
+        gguf_tools.plan(with_unmerged_tokens(tmp_path, "qwen2", 9))
 
 
 def test_qwen_differs_only_on_text_that_is_not_composed(out, runtime):

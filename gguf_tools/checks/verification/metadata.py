@@ -20,13 +20,14 @@ from gguf_tools.tokenizer.names import merge_alike, split_alike
 from gguf_tools.tokenizer.vocabulary import BYTE_TOKENS
 
 TOKENS, TYPES = "tokenizer.ggml.tokens", "tokenizer.ggml.token_type"
+BOOKKEEPING = {"general", "gguf_tools"}
 RULE, MERGES = "tokenizer.ggml.pre", "tokenizer.ggml.merges"
 # Other converters leave out what llama.cpp can work out for itself, and add what it does not read. These are neither.
 FACTORS = r"rope\.scaling\.factor|\w+_softcapping|(logit|residual|embedding|expert_weights)_scale"
 UNWANTED = re.compile(rf"\.({FACTORS})$")
 REQUIRED = re.compile(
     rf"\.({FACTORS}|block_count|context_length|embedding_length|head_count|expert_count|expert_used_count"
-    r"|rope\.freq_base|ggml\.(model|tokens|merges))$"
+    r"|rope\.freq_base|ggml\.(model|tokens|merges|precompiled_charsmap))$"
 )
 # Converters choose these differently, and none changes a logit.
 MATTERS_OF_TASTE = re.compile(
@@ -38,7 +39,10 @@ class MetadataCheck:
     """A file of ours must have exactly the keys that its source gives. Another converter's has some freedom."""
 
     def __init__(self, model: Model, header: Header, is_strict: bool) -> None:
-        self.prefixes = f"{model.architecture}.", "tokenizer."
+        self.usual = f"{model.architecture}.", "tokenizer."
+        # Some of a family's keys lack the architecture's name. In a GGUF source, such keys could be anyone's notes.
+        others = () if model.from_gguf else {key.partition(".")[0] for key in model.metadata} - BOOKKEEPING
+        self.prefixes = (*self.usual, *(f"{group}." for group in others))
         self.unread = model.traits.peer_keys
         self.expected = {key: pack(value) for key, value in model.metadata.items() if key.startswith(self.prefixes)}
         self.header, self.is_strict = header, is_strict
@@ -57,11 +61,14 @@ class MetadataCheck:
                 value = unpack(found.get(key) or self.expected[key])
                 detail = f"is {_shown(value)}, but the source has none" if key in found else "is missing"
                 is_neutral = isinstance(value, float) and value in ((0,) if "softcapping" in key else (0, 1))
-                matters = not is_neutral and bool((UNWANTED if key in found else REQUIRED).search(key))
+                matters = not is_neutral and (bool(UNWANTED.search(key)) if key in found else self._is_required(key))
             if detail and (matters or self.is_strict):
                 yield Fault(key, "wrong vocabulary" if key.startswith("tokenizer.") else "wrong metadata", detail)
             elif detail:
                 self.excused.append(key)
+
+    def _is_required(self, key: str) -> bool:
+        return bool(REQUIRED.search(key)) or not key.startswith(self.usual)
 
     def _difference(self, key: str, packed: Packed) -> str | None:
         if packed == self.expected[key]:
@@ -121,7 +128,9 @@ class SourceTokenizer:
         """llama.cpp wants the spaces of an added token spelled out, and in Unigram the bytes that are characters."""
         for number, found in enumerate(tokens):
             expected = self.token(number)
-            if expected and found not in (expected, expected.replace("▁", " "), chr(BYTE_TOKENS.get(expected, 0))):
+            if not expected or "\0" in expected:  # llama.cpp cannot hold it
+                continue
+            if found not in (expected, expected.replace("▁", " "), chr(BYTE_TOKENS.get(expected, 0))):
                 detail = f"token {number} is {found[:80]!r}, but the source's tokenizer has {expected[:80]!r}"
                 yield Fault("tokenizer.ggml.tokens", "wrong vocabulary", detail)
                 return
