@@ -19,7 +19,7 @@ def test_the_list_of_models_is_the_registry():
 
 
 def test_the_list_of_splitting_rules_is_complete():
-    assert {name for name, _ in first_table("tokenizers.md", "## Splitting rules")} == {rule.name for rule in RULES}
+    assert {name for name, *_ in first_table("tokenizers.md", "## Splitting rules")} == {rule.name for rule in RULES}
 
 
 def test_the_examples_are_real_code():

@@ -62,9 +62,8 @@ def test_tokenizer_json_that_keeps_every_space(tmp_path, out):
     train_sentencepiece(tmp_path, **AS_TYPED)
     as_json(tmp_path, normalizers.Sequence([normalizers.Prepend("▁"), MARK_SPACES]))
     assert gguf_tools.convert(tmp_path, out, sync=False).warnings == ()
-    assert differing(out, library_encoder(tmp_path), [*DISTINCT, "<s>a</s> b", " "]) == [
-        " "
-    ]  # llama.cpp puts no space before mere spaces
+    # llama.cpp puts no space before a text of mere spaces.
+    assert differing(out, library_encoder(tmp_path), [*DISTINCT, "<s>a</s> b", " "]) == [" "]
     assert gguf_tools.verify(tmp_path, out).faults == ()
 
 

@@ -55,9 +55,8 @@ def train_sentencepiece(folder, spare_rows=0, **settings):
     """Its normalizer is a small one, as the usual one takes seconds to compile."""
     model, replacements = io.BytesIO(), folder / "replacements.tsv"
     replacements.write_text("A\t20\n9\t20\nFB01\t66 69\nFF21\t41\n65 301\tE9\n")
-    settings = (
-        settings if "normalization_rule_name" in settings else settings | {"normalization_rule_tsv": replacements}
-    )
+    if "normalization_rule_name" not in settings:
+        settings["normalization_rule_tsv"] = replacements
     sentencepiece.SentencePieceTrainer.train(
         sentence_iterator=iter(AWKWARD),
         model_writer=model,
