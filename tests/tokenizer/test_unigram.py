@@ -73,7 +73,8 @@ def test_tokenizer_json_that_parts_words_never_uses_a_piece_across_them(tmp_path
     as_json(tmp_path, pre_tokenizer=pre_tokenizers.Metaspace())
     (warning,) = gguf_tools.convert(tmp_path, out, sync=False).warnings
     assert "puts a space before the text" in warning
-    assert differing(out, library_encoder(tmp_path)) == sorted({text for text in DISTINCT if text.startswith(" ")})
+    texts = [*DISTINCT, "ሀ The quick brown fox jumps over the lazy dog", "aሀHello world"]
+    assert differing(out, library_encoder(tmp_path), texts) == sorted({text for text in texts if text.startswith(" ")})
 
 
 def test_verify_misses_the_normalizer(tmp_path, out):
@@ -91,6 +92,7 @@ def test_verify_misses_the_normalizer(tmp_path, out):
         ("model", {"unk_id": 10**6}, "unk_id"),
         ("model", {"vocab": []}, "no vocabulary of pieces"),
         ("model", {"vocab": [["a", 1e300]]}, "no vocabulary of pieces"),
+        ("model", {"vocab": [["a", 0], ["b", 0], ["c", 0], ["d", 0], ["d", 0]]}, "under two ids"),
         ("model", {"vocab": [["a"]]}, "no vocabulary of pieces"),
         ("normalizer", {"type": "NFC"}, "leaves spaces unmarked"),
         ("normalizer", {"type": "Lowercase"}, "Lowercase"),
