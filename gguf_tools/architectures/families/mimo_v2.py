@@ -17,11 +17,17 @@ from gguf_tools.gguf_file import Metadata
 from gguf_tools.model import Need, Traits
 from gguf_tools.storage import Settings
 from gguf_tools.weights import Weight, concatenate
-from gguf_tools.weights.floats import Fp8
 
 VALUE_SCALE = "attention.value_scale"
 VALUE_SIZE = integer("v_head_dim", 128, most=4096)
 PUBLISHED_DRAFT_LAYERS = 3  # which no config counts
+DRAFT_NORMS = {
+    "attn_norm": "input_layernorm",
+    "ffn_norm": "pre_mlp_layernorm",
+    "nextn.enorm": "enorm",
+    "nextn.hnorm": "hnorm",
+    "layer_output_norm": "final_layernorm",
+}
 
 
 def layer_types(config: Settings) -> list[str]:
@@ -70,10 +76,9 @@ def one_head_size_and_value_scale(net: Network) -> None:
 
 def shard_count(net: Network) -> int:
     """Of a fused projection. Published in block FP8, it has Q, K and V for one device after those for another."""
-    first = net.body.peek("layers.0.self_attn.qkv_proj.weight")
-    in_blocks = first is None or any(isinstance(each, Fp8) and each.grain == "block" for each in first.encodings)
+    in_blocks = "weight_block_size" in net.config.section("quantization_config")
     published = Heads.read(net.config).kv_count
-    if not in_blocks and "qkv_shards" not in net.config:
+    if published > 1 and not in_blocks and "qkv_shards" not in net.config:
         net.source.warn(
             "qkv_proj was read as all of Q, then K, then V, as the model's own code reads it. If its rows are still in "
             f"the order of the published FP8 checkpoint, pass --set qkv_shards={published}."
@@ -140,13 +145,6 @@ def draft_layers(net: Network, layers: Part) -> None:
     add_draft_layers(net, places, slots, layer_lists)
 
 
-DRAFT_NORMS = {
-    "attn_norm": "input_layernorm",
-    "ffn_norm": "pre_mlp_layernorm",
-    "nextn.enorm": "enorm",
-    "nextn.hnorm": "hnorm",
-    "layer_output_norm": "final_layernorm",
-}
 SCALES_VALUES = Need(
     "mimo2-value-scale", "a scale on its values", lambda model: model.value(VALUE_SCALE) not in (None, 1), VALUE_SCALE
 )

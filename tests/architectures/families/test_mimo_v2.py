@@ -7,7 +7,7 @@ from tests.support.made import zoo_model
 from tests.support.models import EXACT_NMSE
 from tests.support.runtimes import error_against_fixture, promised
 from tests.support.variants import assert_refused
-from tests.support.zoo_variants import assert_gives_its_reference, planned_at_full_size, restate, restated, varied
+from tests.support.zoo_variants import assert_gives_its_reference, planned_at_full_size, restate, varied
 
 V2_5 = {"architectures": ["MiMoV2ForCausalLM"], "model_type": "mimo_v2", "attention_projection_layout": "fused_qkv"}
 TWO_SHARDS = {"num_key_value_heads": 2, "swa_num_key_value_heads": 4}
@@ -47,8 +47,8 @@ def fuse(folder, shards):
 
 
 def test_v2_5_in_floats_has_all_queries_first(tmp_path, out):
-    report = assert_gives_its_reference(fuse(restated("mimo_v2_flash", tmp_path), shards=1), out)
-    assert sum("--set qkv_shards=1" in warning for warning in report.warnings) == 1
+    report = assert_gives_its_reference(fuse(varied("mimo_v2_flash", tmp_path, **TWO_SHARDS), shards=1), out)
+    assert sum("--set qkv_shards=2" in warning for warning in report.warnings) == 1
 
 
 def test_v2_5_that_was_dequantized_as_it_lay_is_right_with_the_flag(tmp_path, out):
