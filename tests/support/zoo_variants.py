@@ -1,18 +1,21 @@
 """Models of the zoo with another config, or with further tensors."""
 
-import json
 from dataclasses import replace
+from math import prod
 
 import numpy as np
 
 import gguf_tools
-from tests.support.corpus import LLAMA, writable_copy
+from gguf_tools.architectures import find_family, outline_model
+from gguf_tools.options import parse_options
+from gguf_tools.planning import TypePolicy, make_plan
+from gguf_tools.sources import local_folder
+from gguf_tools.storage import Settings
+from tests.support.corpus import writable_copy
 from tests.support.files import edit_json
 from tests.support.made import zoo_model
 from tests.support.models import EXACT_NMSE
-from tests.support.planning import plan_of
 from tests.support.runtimes import error_against_fixture, need
-from tests.support.stand_ins import shapes_of, unquantized_layout, write_stand_in
 from tests.zoo.make import make
 from tests.zoo.table import MODELS
 
@@ -56,10 +59,9 @@ def assert_gives_its_reference(folder, out, **options):
 
 def planned_at_full_size(config, folder):
     """The hyperparameters without the architecture's name, and the count of weights in billions."""
-    shapes = shapes_of(config)
-    (folder / "config.json").write_text(json.dumps(config))
-    write_stand_in(folder / "model.safetensors", unquantized_layout(shapes))
-    plan = plan_of(folder, tokenizer=LLAMA)
+    settings, (reading, writing, _) = Settings(config, "config.json"), parse_options({})
+    model = outline_model(find_family(settings), local_folder(folder), settings, reading)
+    plan = make_plan(model, TypePolicy.read(writing))
     own = {key: value for key, value in plan.metadata.items() if key.startswith(f"{plan.architecture}.")}
     keys = {key.partition(".")[2]: np.asarray(value).tolist() for key, value in own.items()}
-    return keys, sum(map(np.prod, shapes.values())) / 1e9
+    return keys, sum(prod(tensor.entry.shape) for tensor in plan.tensors) / 1e9
