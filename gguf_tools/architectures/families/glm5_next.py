@@ -11,6 +11,7 @@ from gguf_tools.architectures.parts.kimi_delta import KDA_SPELLINGS, TINY_KDA, K
 from gguf_tools.architectures.parts.latent_attention import LatentAttention
 from gguf_tools.architectures.parts.mtp import one_more_layer, without_mtp
 from gguf_tools.architectures.parts.part import Network, Part, Rule, integer, number
+from gguf_tools.architectures.parts.streams import MIXED_STREAMS, Streams
 from gguf_tools.architectures.parts.towers import Tower
 from gguf_tools.architectures.scope import Scope, Slots
 from gguf_tools.model import Traits
@@ -19,6 +20,7 @@ USUAL_BOUND = -5.0
 DEFAULTS = {
     "first_k_dense_replace": 3,
     "hc_eps": 1e-6,
+    "hc_mult": MIXED_STREAMS,
     "hc_sinkhorn_iters": 20,
     "index_head_dim": 128,
     "index_kpool": 16,
@@ -40,7 +42,6 @@ DEFAULTS = {
     "topk_group": 1,
     "v_head_dim": 256,
 }
-STREAMS = 4
 POOL = integer("index_kpool", most=4096)
 
 
@@ -87,13 +88,13 @@ class PooledIndexer(Indexer):
         yield "indexer_compressor_ape.weight", scope.take("index_kpool_compress_ape", POOL(net.config), shape.size)
 
 
-class Streams(Part):
-    """Around each block, a small network says how to read, write and mix the residual streams."""
+class AveragedStreams(Part):
+    """Hyper-connections that end in a plain mean, and so have no network after the last layer."""
 
     def state(self, net: Network) -> None:
-        net.config.expect("hc_mult", STREAMS)
+        net.config.expect("hc_mult", MIXED_STREAMS)
         net.keys |= {
-            "hyper_connection.count": STREAMS,
+            "hyper_connection.count": MIXED_STREAMS,
             "hyper_connection.sinkhorn_iterations": net.config.integer("hc_sinkhorn_iters", most=1024),
             "hyper_connection.epsilon": net.config.number("hc_eps"),
         }
@@ -101,11 +102,10 @@ class Streams(Part):
     def slots(self, net: Network, layer: Scope, index: int) -> Slots:
         if index == net.layers:  # the layer for multi-token prediction has one stream
             return
-        outputs = (2 + STREAMS) * STREAMS
-        for block in "attn", "ffn":
-            start = f"{block}_hc." if layer.has(f"{block}_hc.fn") else f"hc_{block}_"
-            for name, shape in {"fn": (outputs, STREAMS * net.width), "base": (outputs,), "scale": (3,)}.items():
-                yield f"hc_{block}_{name}.weight", layer.take(start + name, *shape)
+        streams = (
+            Streams(mixed=True, blocks=("attn_hc.", "ffn_hc.")) if layer.has("attn_hc.fn") else Streams(mixed=True)
+        )
+        yield from streams.slots(net, layer, index)
 
 
 def draft_layer(net: Network, layers: Part) -> None:
@@ -137,7 +137,7 @@ GLM5_NEXT = Decoder(
     defaults=DEFAULTS,
     parts=[
         Fixed(mhc=True),
-        Streams(),
+        AveragedStreams(),
         PRE_NORMS,
         hybrid(_attending, SPARSE_ATTENTION, [KimiDelta(decay_column=False), bounded_decay]),
         layer_kinds,

@@ -3,6 +3,7 @@
 import numpy as np
 
 from gguf_tools.architectures.decoder import TINY_MIXTURE, Decoder
+from gguf_tools.architectures.families import gemma4
 from gguf_tools.architectures.parts.attention import Heads
 from gguf_tools.architectures.parts.experts import Mixture, expert_count
 from gguf_tools.architectures.parts.f32_slots import f32_slots
@@ -129,6 +130,7 @@ ZAYA = Decoder(
         ScaledResiduals(),
     ],
     inner_width=None,
+    tokenizer=gemma4.tokenizer,
     traits=Traits(allowed_types=f32_slots("cca_conv_grp", "ffn_router_fc1", "ffn_router_fc2", "ffn_router_out")),
     tiny=TINY_MIXTURE | {"num_hidden_layers": 2, "num_experts_per_tok": 1},
 )
