@@ -1,10 +1,10 @@
+import gguf
 import pytest
 
 import gguf_tools
-from tests.support.files import gguf_metadata
+from tests.support.files import rewrite_gguf
 from tests.support.hybrids import assert_right_on_every_build, build
 from tests.support.made import zoo_model
-from tests.support.peer import convert_with_peer
 from tests.support.runtimes import PASSING_NMSE, error_against_fixture, need
 from tests.support.variants import assert_refused
 
@@ -41,8 +41,9 @@ def test_falcon_mambas_second_epsilon_is_warned_of():
 
 def test_a_mamba_2_file_without_a_head_count_is_repaired_for_the_builds_that_need_one(tmp_path, out):
     source = zoo_model("mamba2")
-    theirs = convert_with_peer(source, tmp_path / "theirs.gguf", "default", "--outtype", "f32")
-    assert gguf_metadata(theirs)["mamba2.attention.head_count"] == 0
+    theirs = gguf_tools.convert(source, tmp_path / "theirs.gguf", outtype="f32", sync=False).output
+    no_heads = {"mamba2.attention.head_count": gguf.GGUFValue(0, gguf.GGUFValueType.UINT32)}
+    rewrite_gguf(theirs, lambda metadata, _: metadata.update(no_heads))  # as llama.cpp's converter writes it
     gguf_tools.convert(theirs, out, sync=False)
     assert error_against_fixture(need("b9222"), out, source) <= PASSING_NMSE
 
