@@ -22,8 +22,8 @@ class Hybrid(Part):
     key: str = "layer_types"  # of the config, which says so
 
     def state(self, net: Network) -> None:
-        if all(net.once(self.attends)):
-            raise net.config.unsupported(self.key, "llama.cpp needs at least one layer without attention")
+        if len(set(net.once(self.attends))) == 1:
+            raise net.config.unsupported(self.key, "some builds of llama.cpp abort if all layers attend, or none")
         Group([*self.attention, *self.recurrence]).state(net)
         kv_count = Heads.read(net.config).kv_count
         net.keys["attention.head_count_kv"] = [kv_count * attends for attends in net.once(self.attends)]

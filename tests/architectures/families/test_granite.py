@@ -42,7 +42,6 @@ def test_a_multiplier_of_zero_is_refused():
     dense=DENSE | {"position_embedding_type": "nope", "mamba_n_groups": 2, "mamba_conv_bias": False},
     with_a_rope=ROPE | {"attention_bias": True, "rope_parameters": yarn()},
     only_attention=ATTENDING | ROPE,
-    only_mamba=DENSE | {"layer_types": ["mamba"] * 3, "use_cache": False},
 )
 def test_granite_4(settings, tmp_path, out):
     model = build(tmp_path / "model", "granitemoehybrid", HYBRID | settings, {"mamba_d_head": "auto"})
@@ -97,6 +96,7 @@ def test_sliding_windows(family, settings, spelled, tmp_path, out):
         ("granitemoehybrid", {"mamba_proj_bias": True}),
         ("bamba", {"attn_layer_indices": [-1]}),
         ("bamba", {"attn_layer_indices": [0, 1]}),
+        ("bamba", {"attn_layer_indices": None}),
         ("bamba", {"attn_rotary_emb": 64}),
     ],
     ids=str,

@@ -1,20 +1,10 @@
-import json
-import subprocess
-import sys
-from math import prod
-
-import numpy as np
 import pytest
 
-from tests.support import peer_keys
-from tests.support.corpus import LLAMA
 from tests.support.files import edit_tensors
 from tests.support.hybrids import assert_right_on_every_build, build
 from tests.support.newest import assert_right_on_latest
-from tests.support.planning import plan_of
-from tests.support.runtimes import need
-from tests.support.stand_ins import add_blank_model
 from tests.support.variants import assert_refused, build_wrapped, cases, yarn
+from tests.support.zoo_variants import planned_at_full_size
 
 CONV, FULL, SLIDING = "conv", "full_attention", "sliding_attention"
 DENSE = {"num_hidden_layers": 3, "layer_types": [CONV, FULL, CONV], "block_multiple_of": 24}
@@ -67,37 +57,36 @@ def test_lfm3_is_taken_from_its_wrapper(tmp_path, out):
     assert "vision tower" in str(assert_right_on_latest(model, tmp_path, out).dropped)
 
 
-SHARED = {"max_position_embeddings": 128000, "norm_eps": 1e-5, "rope_theta": 1e6, "conv_L_cache": 3}
-SHARED |= {"hidden_size": 2048, "num_attention_heads": 32, "num_key_value_heads": 8}
-PUBLISHED = {
-    1.17e9: {"architectures": ["Lfm2ForCausalLM"], "model_type": "lfm2", "num_hidden_layers": 16}
-    | {"layer_types": [FULL if index in (2, 5, 8, 10, 12, 14) else CONV for index in range(16)]}
-    | {"block_ff_dim": 12288, "block_auto_adjust_ff_dim": True}
-    | {"block_ffn_dim_multiplier": 1.0, "block_multiple_of": 256},
-    8.34e9: {"architectures": ["Lfm2MoeForCausalLM"], "model_type": "lfm2_moe", "num_hidden_layers": 24}
-    | {"layer_types": [FULL if index in (2, 6, 10, 14, 18, 21) else CONV for index in range(24)]}
-    | {"intermediate_size": 7168, "moe_intermediate_size": 1792, "num_dense_layers": 2}
-    | {"num_experts": 32, "num_experts_per_tok": 4, "routed_scaling_factor": 1.0},
-}
+PUBLISHED = {"max_position_embeddings": 128000, "norm_eps": 1e-5, "rope_theta": 1e6, "conv_L_cache": 3}
+PUBLISHED |= {"hidden_size": 2048, "num_attention_heads": 32, "num_key_value_heads": 8, "vocab_size": 65536}
+# As llama.cpp's converter writes them, except for the sizes of a head, which it leaves to be worked out.
+KEYS = {"context_length": 128000, "embedding_length": 2048, "vocab_size": 65536, "shortconv.l_cache": 3}
+KEYS |= {"attention.head_count": 32, "attention.layer_norm_rms_epsilon": 1e-5, "rope.freq_base": 1e6}
+KEYS |= {"attention.key_length": 64, "attention.value_length": 64, "rope.dimension_count": 64}
 
 
-def test_published_configs_give_the_keys_of_llama_cpps_converter(tmp_path):
-    folders = {size: tmp_path / config["model_type"] for size, config in PUBLISHED.items()}
-    for size, folder in folders.items():
-        folder.mkdir()
-        add_blank_model(folder, 65536, SHARED | PUBLISHED[size])
-    command = [sys.executable, peer_keys.__file__, need("0.3.38").home / "vendor/llama.cpp", *folders.values()]
-    peer = json.loads(subprocess.run(command, capture_output=True, text=True, check=True).stdout)
-    for size, folder in folders.items():
-        plan = plan_of(folder, tokenizer=LLAMA)
-        head_sizes = "attention.key_length", "attention.value_length", "rope.dimension_count"
-        theirs = {f"{plan.architecture}.{key}": 64 for key in head_sizes} | peer[folder.name]
-        ours, theirs = (
-            {key: np.float32(value).tolist() for key, value in keys.items() if key.startswith(f"{plan.architecture}.")}
-            for keys in (plan.metadata, theirs)
-        )
-        assert ours == theirs
-        assert sum(prod(tensor.entry.shape) for tensor in plan.tensors) == pytest.approx(size, rel=0.01)
+def assert_plans(folder, layers, attending, config, keys, billions):
+    kinds = [FULL if index in attending else CONV for index in range(layers)]
+    planned, size = planned_at_full_size(
+        PUBLISHED | config | {"num_hidden_layers": layers, "layer_types": kinds}, folder
+    )
+    kv_heads = [8 * (kind == FULL) for kind in kinds]
+    assert planned == KEYS | keys | {"block_count": layers, "attention.head_count_kv": kv_heads}
+    assert size == pytest.approx(billions, rel=0.01)
+
+
+def test_the_published_dense_model(tmp_path):
+    config = {"architectures": ["Lfm2ForCausalLM"], "model_type": "lfm2", "block_ff_dim": 12288}
+    config |= {"block_auto_adjust_ff_dim": True, "block_ffn_dim_multiplier": 1.0, "block_multiple_of": 256}
+    assert_plans(tmp_path, 16, (2, 5, 8, 10, 12, 14), config, {"feed_forward_length": 8192}, 1.17)
+
+
+def test_the_published_mixture(tmp_path):
+    config = {"architectures": ["Lfm2MoeForCausalLM"], "model_type": "lfm2_moe", "num_dense_layers": 2}
+    config |= {"intermediate_size": 7168, "moe_intermediate_size": 1792, "num_experts": 32, "num_experts_per_tok": 4}
+    keys = {"feed_forward_length": 7168, "expert_feed_forward_length": 1792, "leading_dense_block_count": 2}
+    keys |= {"expert_count": 32, "expert_used_count": 4, "expert_gating_func": 2}
+    assert_plans(tmp_path, 24, (2, 6, 10, 14, 18, 21), config, keys, 8.34)
 
 
 @pytest.mark.parametrize(
