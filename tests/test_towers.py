@@ -72,7 +72,7 @@ def test_in_the_default_types(case, options, builds, out):
     source, report = convert(case, out, **options)
     assert_within(media.PASSING_EMBEDDING_NMSE["auto"], embedding_errors, source, report, runtimes)
     assert_within(PASSING_NMSE, logit_errors, source, report, runtimes)
-    assert RUNTIME_OF[report.projector.oldest_build] == builds[-1]
+    assert RUNTIME_OF[report.projector.oldest_build.removesuffix("-only")] == builds[-1]
     assert gguf_tools.verify(source, report.projector.output).faults == ()
     assert gguf_tools.verify(source, report.output).faults == ()
 
