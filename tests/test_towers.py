@@ -16,6 +16,8 @@ from tests.towers.table import CASES
 WHOLE_MATRIX = bool(os.environ.get("GGUF_TOOLS_ZOO_ALL"))
 SEED = int(os.environ.get("GGUF_TOOLS_ZOO_SEED") or 0)
 
+# Right files give 2e-6, and 2e-5 for sound. Quick GELU in GELU's place gives 1.4e-4, which the common bar would pass.
+F16_NMSE = 5e-5
 # By default, only these are written in every type. They have each kind of patch kernel and position table, and sound.
 SPREAD = {"qwen3_vl", "glm4v", "gemma3", "gemma4_e", "llama4", "kimi_k25", "mistral3-modelopt-nvfp4"}
 # No one file is right on both builds, which put the class token in different places.
@@ -70,7 +72,7 @@ def assert_within(bar, measure, source, report, runtimes):
 def test_in_the_default_types(case, options, builds, out):
     runtimes = judges(builds)
     source, report = convert(case, out, **options)
-    assert_within(media.PASSING_EMBEDDING_NMSE["auto"], embedding_errors, source, report, runtimes)
+    assert_within(F16_NMSE, embedding_errors, source, report, runtimes)
     assert_within(PASSING_NMSE, logit_errors, source, report, runtimes)
     assert RUNTIME_OF[report.projector.oldest_build.removesuffix("-only")] == builds[-1]
     assert gguf_tools.verify(source, report.projector.output).faults == ()

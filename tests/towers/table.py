@@ -42,8 +42,9 @@ QWEN_IDS = dict(vision_start_token_id="<|vision_start|>", image_token_id="<|imag
 QWEN_IMAGE = "<|vision_start|>", "<|image_pad|>", "<|vision_end|>"
 GLM_IDS = dict(image_start_token_id="<|begin_of_image|>", image_token_id="<|image|>",
     image_end_token_id="<|end_of_image|>")
-QWEN35_ROPE = rope(THETA, mrope_section=[11, 11, 10], mrope_interleaved=True, partial_rotary_factor=0.25)
-QWEN3_ROPE = mrope(THETA, [11, 11, 10], mrope_interleaved=True) | dict(head_dim=64, num_hidden_layers=3)
+QWEN35_TEXT = rope(THETA, mrope_section=[11, 11, 10], mrope_interleaved=True, partial_rotary_factor=0.25) | dict(
+    num_hidden_layers=2, full_attention_interval=2)
+QWEN3_TEXT = mrope(THETA, [11, 11, 10], mrope_interleaved=True) | dict(head_dim=64, num_hidden_layers=3)
 
 
 def qwen2(name, processor_class, **vision):
@@ -113,11 +114,11 @@ TOWERS = {
     "qwen2_vl": qwen2("qwen2_vl", "Qwen2VLProcessor", embed_dim=WIDTH, mlp_ratio=4, hidden_size=HIDDEN),
     "qwen2_5_vl": qwen2("qwen2_5_vl", "Qwen2_5_VLProcessor", hidden_size=WIDTH, intermediate_size=FFN,
         out_hidden_size=HIDDEN, hidden_act="silu", window_size=112, fullatt_block_indexes=[1, 3], tokens_per_second=2),
-    "qwen3_vl": qwen3("qwen3_vl", QWEN3_ROPE, deepstack=[0, 2]),
-    "qwen3_vl_moe": qwen3("qwen3_vl_moe", QWEN3_ROPE | all_experts("num_experts"), deepstack=[0, 2]),
-    "qwen3_5": qwen3("qwen3_5", QWEN35_ROPE),
-    "qwen3_5_even": qwen3("qwen3_5", QWEN35_ROPE, ffn=128),  # every row is whole NVFP4 blocks of 64
-    "qwen3_5_moe": qwen3("qwen3_5_moe", QWEN35_ROPE | all_experts("num_experts")),
+    "qwen3_vl": qwen3("qwen3_vl", QWEN3_TEXT, deepstack=[0, 2]),
+    "qwen3_vl_moe": qwen3("qwen3_vl_moe", QWEN3_TEXT | all_experts("num_experts"), deepstack=[0, 2]),
+    "qwen3_5": qwen3("qwen3_5", QWEN35_TEXT),
+    "qwen3_5_even": qwen3("qwen3_5", QWEN35_TEXT, ffn=128),  # every row is whole NVFP4 blocks of 64
+    "qwen3_5_moe": qwen3("qwen3_5_moe", QWEN35_TEXT | all_experts("num_experts")),
     "glm4v": glm("glm4v", [4, 6, 6]),
     "glm4v_moe": glm("glm4v_moe", [8, 12, 12], **all_experts("n_routed_experts")),
     "gemma3": Tower(decoder("gemma3"),
