@@ -16,7 +16,7 @@ from tests.towers.table import CASES
 WHOLE_MATRIX = bool(os.environ.get("GGUF_TOOLS_ZOO_ALL"))
 SEED = int(os.environ.get("GGUF_TOOLS_ZOO_SEED") or 0)
 
-# Right files give 2e-6, and 2e-5 for sound. Quick GELU in GELU's place gives 1.4e-4, which the common bar would pass.
+# Right files give 3e-6, and 3e-5 for sound. Quick GELU in GELU's place gives 1.4e-4, which the common bar would pass.
 F16_NMSE = 5e-5
 # By default, only these are written in every type. They have each kind of patch kernel and position table, and sound.
 SPREAD = {"qwen3_vl", "glm4v", "gemma3", "gemma4_e", "llama4", "kimi_k25", "mistral3-modelopt-nvfp4"}

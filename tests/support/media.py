@@ -6,7 +6,7 @@ import numpy as np
 
 from tests.support.runtimes import RuntimeRefusedError, nmse
 
-# By the projector's type. Right files give at most 1.7e-4, or 3.6e-3 in Q8_0; one matrix times 2 gives 7e-3.
+# By the projector's type. Right files give at most 2e-4, or 3.9e-3 in Q8_0.
 PASSING_EMBEDDING_NMSE = {"auto": 3e-4, "f32": 3e-4, "f16": 3e-4, "bf16": 3e-4, "q8_0": 5e-3}
 
 
