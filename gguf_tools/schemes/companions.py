@@ -60,7 +60,8 @@ def read_companions(groups: Groups) -> Companions:
 def _numbers(groups: Groups) -> Iterator[StoredTensor]:
     """Every scale that is one number for a matrix, or for each matrix of a stack; and every stated shape."""
     for name, roles in groups.items():
-        most = 1 if name.endswith("weight") else 2 * limits.EXPERTS
+        is_stack = any(len(roles[role].shape) > 2 for role in CODES if role in roles)
+        most = 1 if name.rpartition(".")[2] == "weight" and not is_stack else 2 * limits.EXPERTS
         for role, tensor in roles.items():
             if role == "weight_shape":
                 if tensor.dtype in INDICES and tensor.shape == (2,):

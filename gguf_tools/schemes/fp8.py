@@ -9,6 +9,9 @@ from gguf_tools.storage import FLOATS, StoredTensor
 from gguf_tools.weights import StoredPlane, Weight, concatenate
 from gguf_tools.weights.floats import Fp8
 
+SHARDED = (".qkv_proj.weight", ".k_proj.weight")
+SHARD_COUNTS = (1, 2, 4, 8)
+
 
 def matches(stored: StoredWeight) -> bool:
     return stored.dtype("weight") == "F8_E4M3"
@@ -24,7 +27,9 @@ def read(stored: StoredWeight) -> Weight:
             (rows, columns), Fp8(), (StoredPlane(codes),), stored.global_scale(scales, divides=divides)
         )
     if stored.name.endswith("gate_up_proj") and scales.shape == (2, 1) and not stored.declared.blocks and rows % 2 == 0:
-        return _halves(stored, codes, scales)
+        return _in_bands(stored, codes, scales, 2)
+    if (shards := _shard_count(stored, rows, scales)) > 1:
+        return _in_bands(stored, codes, scales, shards)
 
     if stored.declared.method == "fbgemm_fp8" and stored.name.endswith("down_proj") and scales.shape == (columns, 1):
         scales = scales.reshape(1, columns)  # Llama 4's experts are input-major, but these scales are not
@@ -37,13 +42,26 @@ def read(stored: StoredWeight) -> Weight:
     return stored.weight((rows, columns), Fp8(grid.width, grain), (StoredPlane(codes), plane))
 
 
-def _halves(stored: StoredWeight, codes: StoredTensor, scales: StoredTensor) -> Weight:
-    """Gate and up in one tensor, each with a scale of its own."""
-    rows = codes.shape[0] // 2
-    halves = []
-    for half in range(2):
-        own = {"weight": codes.narrow(half * rows, (half + 1) * rows), "weight_scale": scales.at(half)}
-        halves.append(replace(stored, tensors=stored.tensors | own))
-    weight = concatenate(map(read, halves))
-    stored.tensors = halves[0].tensors
+def _shard_count(stored: StoredWeight, rows: int, scales: StoredTensor) -> int:
+    """MiMo's attention was quantized on each device by itself, so the blocks begin anew with each one's rows."""
+    if not stored.name.endswith(SHARDED) or len(stored.declared.blocks) != 1 or len(scales.shape) != 2:
+        return 1
+    ((height, _),) = stored.declared.blocks
+    even = (count for count in SHARD_COUNTS if rows % count == 0)
+    return next((count for count in even if count * -(-rows // count // height) == scales.shape[0]), 1)
+
+
+def _in_bands(stored: StoredWeight, codes: StoredTensor, scales: StoredTensor, count: int) -> Weight:
+    """Equal runs of rows with scales of their own: gate and up in one tensor, or the shards of one projection."""
+    bands = []
+    for band in range(count):
+        own = {"weight": _band(codes, band, count), "weight_scale": _band(scales, band, count)}
+        bands.append(replace(stored, tensors=stored.tensors | own))
+    weight = concatenate(map(read, bands))
+    stored.tensors = bands[0].tensors
     return weight
+
+
+def _band(tensor: StoredTensor, index: int, count: int) -> StoredTensor:
+    rows = tensor.shape[0] // count
+    return tensor.narrow(index * rows, (index + 1) * rows)

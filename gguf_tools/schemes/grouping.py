@@ -19,6 +19,9 @@ ROLES = {
 # Experts that are stored together have no module of their own: the role follows an underscore.
 FUSED = re.compile(r"((?:gate_up|gate|up|down)_proj)(?:_(?!bias)(.+))?")
 FUSED_ROLES = {None: "weight", "scale_inv": "weight_scale_inv", "scale": "weight_scale", "blocks": "weight_packed"}
+NUMBERED = re.compile(r"(w13|w2)_(.+)")  # the same under vLLM's names, in which the codes have a role too
+NUMBERED_ROLES = {*ROLES, "weight_amax", "weight_outer_scale_denominator"}
+BAND = re.compile(r"(.+)\.shard_\d+\.weight")  # of the rows of a huge table
 
 RUN_TIME_ONLY = {
     *CACHE_SCALES,
@@ -43,6 +46,8 @@ def group(tensors: Mapping[str, StoredTensor], inventory: Inventory) -> Groups:
             continue
         elif fused := FUSED.fullmatch(leaf):
             weight, role = f"{module}{dot}{fused[1]}", FUSED_ROLES.get(fused[2], fused[2])
+        elif (numbered := NUMBERED.fullmatch(leaf)) and numbered[2] in NUMBERED_ROLES:
+            weight, role = f"{module}{dot}{numbered[1]}_weight", numbered[2]
         else:
             weight, role = name, "weight"
         if groups.setdefault(weight, {}).setdefault(role, tensor) is not tensor:
@@ -57,6 +62,7 @@ def group(tensors: Mapping[str, StoredTensor], inventory: Inventory) -> Groups:
         else:
             inventory.drop(name, RUN_TIME_REASON)
 
+    _share_table_scales(groups)
     for name in [name for name, roles in groups.items() if not name.endswith("weight") and "weight" not in roles]:
         _deal_stacked_scales(name, groups)
     return groups
@@ -88,3 +94,15 @@ def _deal_stacked_scales(name: str, groups: Groups) -> None:
                         f"{stacked.name}: does not match the experts beside it. Export the checkpoint again."
                     )
                 roles[role] = scales.narrow(index * rows, (index + 1) * rows) if rows else scales
+
+
+def _share_table_scales(groups: Groups) -> None:
+    """An FP8 table that is stored in bands has one scale, under the name of the whole."""
+    tables = {name: f"{band[1]}.weight" for name in groups if ".shard_" in name and (band := BAND.fullmatch(name))}
+    shared = {table for table in tables.values() if set(groups.get(table, ())) == {"weight_scale"}}
+    scales = {table: groups.pop(table)["weight_scale"] for table in shared}
+    for name, table in tables.items():
+        if (scale := scales.get(table)) and (
+            scale.size != 1 or groups[name].setdefault("weight_scale", scale) is not scale
+        ):
+            raise SourceError(f"{scale.name}: is not the one scale of {name}. Export the checkpoint again.")

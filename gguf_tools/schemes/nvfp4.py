@@ -23,13 +23,19 @@ def matches(stored: StoredWeight) -> bool:
 
 def read(stored: StoredWeight) -> Weight:
     role = _role_of_codes(stored)
-    global_role, divides = PRODUCERS[role]
     codes, scales = stored.take(role), stored.take("weight_scale")
-    global_scale = stored.global_scale(stored.take(global_role), divides=divides)
+    global_scale = _global_scale(stored, *PRODUCERS[role])
     shape, sideways = stored.four_bit_layout("NVFP4", codes, scales, SUB_BLOCK)
     planes = StoredPlane(codes, sideways), StoredPlane(scales, sideways)
     weight = stored.weight(shape, ENCODING, planes, global_scale)
     return weight.transpose() if sideways else weight
+
+
+def _global_scale(stored: StoredWeight, role: str, divides: bool) -> float:
+    if "weight_amax" not in stored.tensors:
+        return stored.global_scale(stored.take(role), divides=divides)
+    peak, denominator = stored.take("weight_amax"), stored.take("weight_outer_scale_denominator")
+    return stored.global_scale(peak) * stored.global_scale(denominator, divides=True)
 
 
 def _role_of_codes(stored: StoredWeight) -> str:

@@ -30,6 +30,7 @@ PACKINGS = {
 _BY_PRODUCER = {
     "transformers": """quant_method activation_scheme activation_scale_ub dequantize expert_dtype fmt scale_fmt
         ignored_layers modules_to_convert modules_to_not_convert weight_block_size use_optimized_inference""",
+    "MiMo": "store_dtype mxfp4_block_size packed_modules_mapping",
     "ModelOpt": """quant_algo kv_cache_quant_algo moe_quant_algo exclude_modules has_zero_point pre_quant_scale
         producer quantized_layers""",
     "compressed-tensors": """config_groups format global_compression_ratio ignore kv_cache_scheme quantization_status

@@ -109,7 +109,7 @@ def faults(source, out, **options):
 def test_a_newer_rule_decides_the_oldest_build(newer_rule, target, out):
     report = gguf_tools.convert(newer_rule, out, target=target, sync=False)
     assert (report.target, report.oldest_build) == (target or "latest", "latest")
-    assert statuses(out) == ["refused", "refused", "right"]
+    assert statuses(out) == statuses(newer_rule, target=target) == ["refused", "refused", "right"]
     assert faults(newer_rule, out) == []
 
 

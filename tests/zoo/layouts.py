@@ -72,3 +72,11 @@ hy_v4 = renamed(
     (r"\.hc_pre\.(hc_\w+_layer)", r".\1.hc_pre"),
     (r"(mlp|experts)\.linear_gate", r"\1.gate_proj"),
 )
+
+
+def never_skipping(tensors):
+    """As it loads ZAYA1, transformers overwrites the bias of the choice to skip the experts with this one."""
+    for name, tensor in tensors.items():
+        if name.endswith("balancing_biases"):
+            tensor[-1] = -1
+    return tensors

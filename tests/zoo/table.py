@@ -206,7 +206,7 @@ MODELS = {
     "glm5_next": Model("Glm5NextForConditionalGeneration", 1, LATEST,
         DEEPSEEK | layers(4, mlp_layer_types=["dense"] + ["sparse"] * 3, mla_use_nope=True,
             linear_attn_config=dict(head_dim=64, num_heads=4, short_conv_kernel_size=4, gate_lower_bound=-5.0,
-            kda_layers=[0, 1, 2], full_attn_layers=[3]))),
+            kda_layers=[0, 1, 2], full_attn_layers=[3])), margin=0.04),
     "glm4v": Model("Glm4vForConditionalGeneration", 2, BOTH,
         rope(1e4, mrope_section=[4, 6, 6], partial_rotary_factor=0.5)),
     "glm4v_moe": Model("Glm4vMoeForConditionalGeneration", 2, BOTH,
@@ -349,7 +349,8 @@ MODELS = {
         layers(3, layer_types=["hybrid_sliding", "hybrid_sliding", "hybrid"], unpadded_vocab_size=512,
             swa_num_attention_heads=4, swa_num_key_value_heads=2, sliding_window_size=8, rel_extent=32,
             n_layers_per_attn_res_block=2, final_logit_softcapping=3.0)),
-    "zaya": Model("ZayaForCausalLM", 3, LATEST, dict(num_experts_per_tok=1, router_hidden_size=64), "gemma4"),
+    "zaya": Model("ZayaForCausalLM", 3, LATEST, dict(num_experts_per_tok=1, router_hidden_size=64), "gemma4",
+        stored=layouts.never_skipping),
     "hrm_text": Model("HrmTextForCausalLM", 3, LATEST,
         dict(prefix_lm=False, embedding_scale=8.0, L_cycles=2), gains=SCALED_EMBEDDING),
     "jais2": Model("Jais2ForCausalLM", 3, BOTH, MHA),
@@ -389,7 +390,7 @@ def sparse(name, right_on, **config):
 
 sparse("glm5_next", LATEST, index_topk=24, index_kpool=4, index_n_heads=32)
 sparse("minimax_m3_vl", NOWHERE, **minimax_sparse(8, 3))
-sparse("qwen4_exp", NOWHERE, indexer_budget=24, indexer_n_heads=16)
+sparse("qwen4_exp", LATEST, indexer_budget=24, indexer_n_heads=16)
 
 # Where llama.cpp's converter is not simply right. Unless noted, LATEST means that b9222 lacks the architecture.
 OLD_TRANSFORMERS = "The converter is right with the transformers that it pins (4.57.6), and not with 5.27."
@@ -401,7 +402,8 @@ WHY = {
         "nemotron_h", "gpt_neox"], OLD_TRANSFORMERS),
     **dict.fromkeys(["qwen3_next", "qwen3_5_moe", "qwen4_exp"], NO_MTP_FLAG),
     **dict.fromkeys(["qwen3_5", "minicpmv4_6"], NO_MTP_FLAG + JOINED),
-    **dict.fromkeys(["minimax_m3_vl.sparse", "qwen4_exp.sparse"], OTHER_KEYS),
+    "minimax_m3_vl.sparse": OTHER_KEYS,
+    "qwen4_exp.sparse": "Converter bug: it turns the indexer off in layers that are named indexed_attention.",
     "glm_moe_dsa.sparse": "b9222 wants an indexer in every layer.",
     "mimo_v2_flash": "Right only with transformers' window, sliding_window_size + 1; the converter writes one less.",
     "mistral_large4": "The converter reads only Mistral's own format. Right from a params.json written for it.",

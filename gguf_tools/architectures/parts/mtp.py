@@ -14,12 +14,15 @@ NOT_WANTED = "the MTP layer, as asked with --no-mtp"
 NOT_RUN = "MTP layers of a kind or number that llama.cpp does not run; they only draft tokens"
 NOT_LOADED = "the MTP layer, which only drafts tokens, and which the target cannot load. --target latest keeps it"
 ABSENT_MTP = "absent-mtp"  # the feature of loading a file that counts such a layer and lacks it
-PER_LAYER_KEYS = "attention.head_count_kv", "feed_forward_length"
 NORMS_APART = {
     "nextn.enorm": "pre_fc_norm_embedding",
     "nextn.hnorm": "pre_fc_norm_hidden",
     "nextn.shared_head_norm": "norm",
 }
+PER_LAYER_KEYS = (
+    *("attention.head_count_kv", "attention.compress_ratios", "attention.recurrent_layers"),
+    *("feed_forward_length", "swiglu_clamp_exp", "swiglu_clamp_shexp"),
+)
 
 
 def add_mtp_layer(net: Network, stored: Scope, slots: Slots, declared: bool, per_layer: Metadata | None = None) -> None:

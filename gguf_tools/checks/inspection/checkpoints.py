@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from gguf_tools.checks.inspection.projectors import describe_towers
 from gguf_tools.checks.verdicts import Contents, ProjectorContents, all_verdicts
+from gguf_tools.errors import SourceError, UnsupportedError
 from gguf_tools.findings import InspectedTensor, Inspection
 from gguf_tools.gguf_file.side_tensors import weight_beside
 from gguf_tools.model import PROJECTOR
@@ -11,12 +12,16 @@ from gguf_tools.options import Choices, PathLike
 from gguf_tools.pipeline import Source, read_source
 from gguf_tools.planning import Plan, PlannedTensor, TypePolicy
 from gguf_tools.storage import StoredTensor
+from gguf_tools.targets.tokenizers import tokenizer_of
 from gguf_tools.weights import Piece
 
 
 def inspect_checkpoint(path: PathLike, choices: Choices) -> Inspection:
     policy = TypePolicy.read(choices.writing)
-    source = read_source(path, choices.reading, with_tokenizer=False)
+    try:
+        source = read_source(path, choices.reading)
+    except (SourceError, UnsupportedError):  # the weights can be judged without a tokenizer
+        source = read_source(path, choices.reading, with_tokenizer=False)
     plan, beside = source.plans(policy)
     projector = _inspect(source, beside, choices.writing.target) if beside else None
     return replace(_inspect(source, plan, choices.writing.target), projector=projector)
@@ -28,7 +33,7 @@ def _inspect(source: Source, plan: Plan, target: PathLike | None) -> Inspection:
     contents: Contents | ProjectorContents = (
         ProjectorContents(plan.metadata, entries)
         if plan.architecture == PROJECTOR
-        else Contents(plan.architecture, entries, layouts=layouts, needs=source.model.needs())
+        else Contents(plan.architecture, entries, (), layouts, source.model.needs(), tokenizer_of(source.model))
     )
     return Inspection(
         path=source.folder.label,

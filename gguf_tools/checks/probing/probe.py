@@ -10,7 +10,7 @@ from gguf_tools.architectures import Family, all_families, find_family
 from gguf_tools.checks.probing.class_token import class_token_features
 from gguf_tools.checks.probing.discovery import find_runtime
 from gguf_tools.checks.probing.runtime import CPU, Device, Runtime
-from gguf_tools.checks.probing.specimen import Specimen, Tensor, floats, tiny_model
+from gguf_tools.checks.probing.specimen import Specimen, Tensor, floats, quietened, tiny_model
 from gguf_tools.checks.probing.tokenizers import loaded_tokenizers
 from gguf_tools.checks.probing.trial import ROUNDING, Trial, distance
 from gguf_tools.errors import OptionError, OutputError
@@ -73,6 +73,8 @@ def _measure(runtime: Runtime, families: list[Family], device: Device) -> Build:
                     [feature] if feature else [], (need.feature for need in laid_out.needs() if trial.meets(need))
                 )
                 found |= trial.effects([slot for slot in trial.specimen.slots if slot not in found], scaled_types)
+                if hidden := [slot for slot in trial.specimen.slots if found[slot] is Effect.UNKNOWN]:
+                    found |= Trial(runtime, Specimen(quietened(laid_out)), device).effects(hidden, scaled_types)
         known = effects.setdefault(family.architecture, {})
         known |= {slot: _both(effect, known.get(slot, effect)) for slot, effect in found.items()}
     runtime.watch.tick(len(families), len(families))

@@ -6,6 +6,7 @@ same numbers, and a scale that is applied once gives the very bits that a folded
 
 import zlib
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,6 +25,7 @@ from gguf_tools.weights.indices import I32, Indices
 
 PROMPT = "hbgcfdea"  # a token for each letter
 EPSILON = 0.5  # with a usual one, a norm after a projection would hide its scale
+FAINT_NORMS = {"attn_norm": 2.0**-12, "ffn_norm": 2.0**-6}  # a gated block squares its factor
 E2M1 = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6], np.float32)
 E2M1_AS_E4M3 = np.array(
     [0, 0x30, 0x38, 0x3C, 0x40, 0x44, 0x48, 0x4C, 0x80, 0xB0, 0xB8, 0xBC, 0xC0, 0xC4, 0xC8, 0xCC], np.uint8
@@ -46,6 +48,13 @@ def tiny_model(family: Family) -> Model:
     config = Settings(family.tiny, "config.json")
     weights = {name: _random(name, shape) for name, shape in source_shapes(family, config).items()}
     return map_model(family, Inventory(dict(weights)), Folder("", "", {}), config, Reading())
+
+
+def quietened(model: Model) -> Model:
+    """With blocks so faint that a norm after them shows their scales, though llama.cpp fixes its epsilon."""
+    norms = {name: weight for name, weight in model.slots.items() if slot_of(name) in FAINT_NORMS}
+    faint = {name: weight.times(FAINT_NORMS[slot_of(name)]) for name, weight in norms.items()}
+    return replace(model, slots=model.slots | faint)
 
 
 class Specimen:

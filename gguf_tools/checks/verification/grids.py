@@ -45,12 +45,16 @@ class Grid(NamedTuple):
     packing: Packing | None = None
     table: Array | None = None  # the value of each item, if its dtype does not say
     groups: tuple[int, StoredTensor] | None = None  # an axis, and for each place along it, its item
+    shard: int = 0  # if the cells begin anew after every so many rows
 
     def tile(self, reader: Reader, rows: range, columns: range) -> Array:
         """In F32, with an item for each value."""
         wanted = [
             np.arange(span.start, span.stop) // size for span, size in zip((rows, columns), self.cell, strict=True)
         ]
+        if self.shard:
+            before, within = np.divmod(np.arange(rows.start, rows.stop), self.shard)
+            wanted[0] = before * -(-self.shard // self.cell[0]) + within // self.cell[0]
         if self.groups:
             axis, groups = self.groups
             wanted[axis] = groups.load(reader).ravel()[np.asarray((rows, columns)[axis])]

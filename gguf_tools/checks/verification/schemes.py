@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from itertools import product
 
 import numpy as np
 
@@ -22,6 +23,7 @@ Tensors = Mapping[str, StoredTensor]
 ROLES = (
     *("weight", "weight_packed", "qweight", "blocks", "pre_quant_scale", "weight_scale_2", "weight_global_scale"),
     *("weight_scale", "weight_scale_inv", "scales", "weight_zero_point", "qzeros", "weight_g_idx", "g_idx"),
+    *("weight_amax", "weight_outer_scale_denominator"),
 )
 FUSED_ROLES = (*ROLES, "scale", "scale_inv")
 EXPERT = re.compile(r"(.*)\.(\d+)\.(gate_proj|up_proj|down_proj|w1|w3|w2)\.weight")
@@ -67,6 +69,8 @@ class FormulaReader:
             formula = replace(formula, columns=Grid(tensor.reshape(1, tensor.size), (shape[0], 1)))
         if tensor := roles.get("weight_scale_2"):
             return replace(formula, global_scale=self._number(tensor)) if formula.scheme == "NVFP4" else None
+        if (peak := roles.get("weight_amax")) and (tensor := roles.get("weight_outer_scale_denominator")):
+            return replace(formula, global_scale=self._number(peak) / self._number(tensor))
         if tensor := roles.get("weight_global_scale"):
             return replace(formula, global_scale=1 / self._number(tensor))
         return formula
@@ -101,7 +105,7 @@ class FormulaReader:
         if scales.dtype in FLOATS:  # ModelOpt's AWQ
             return Formula("INT4", Grid(codes, packing=packing, table=SIGNED_NIBBLES), self._spread(scales, shape))
         pairs = Grid(codes, packing=packing, table=E2M1)
-        if _first(roles, "weight_scale_2", "weight_global_scale"):
+        if _first(roles, "weight_scale_2", "weight_global_scale", "weight_amax"):
             return Formula("NVFP4", pairs, self._spread(scales, shape, E4M3))
         return Formula("MXFP4", pairs, self._spread(scales, shape, E8M0))
 
@@ -145,9 +149,12 @@ class FormulaReader:
         cells = [*sorted(self.declared.blocks)]
         if isinstance(group := self.declared.settings.values.get("group_size"), int) and group > 0:
             cells += [(1, group), (group, 1)]
-        fitting = (cell for cell in cells if (-(-shape[0] // cell[0]), -(-shape[1] // cell[1])) == grid)
+        for count, cell in product((1, 2, 4, 8), cells):  # of shards, each of which was quantized by itself
+            rows, rest = divmod(shape[0], count)
+            if not rest and (count * -(-rows // cell[0]), -(-shape[1] // cell[1])) == grid:
+                return Grid(scales.reshape(*grid), cell, table=table, shard=rows if count > 1 else 0)
         even = -(-shape[0] // grid[0]), -(-shape[1] // grid[1])
-        return Grid(scales.reshape(*grid), next(fitting, even), table=table)
+        return Grid(scales.reshape(*grid), even, table=table)
 
     def _number(self, tensor: StoredTensor) -> float:
         dtype = "F8_E8M0" if tensor.dtype == "U8" else tensor.dtype
@@ -194,6 +201,8 @@ def _roles(name: str, tensors: Tensors) -> dict[str, StoredTensor]:
     else:
         names = {role: f"{name}_{role}" for role in FUSED_ROLES} | {"weight": name}
     roles = {role: tensors[stored] for role, stored in names.items() if stored in tensors}
+    if ".shard_" in name and (of_table := tensors.get(f"{name.rpartition('.shard_')[0]}.weight_scale")):
+        roles["weight_scale"] = of_table
     return _stacked_scales(name, tensors) | roles
 
 

@@ -1,6 +1,11 @@
+import numpy as np
 import pytest
 
+import gguf_tools
+from tests.support.corpus import writable_copy
 from tests.support.files import edit_json, edit_tensors
+from tests.support.made import zoo_model
+from tests.support.runtimes import PASSING_NMSE, error_against_fixture, need
 from tests.support.variants import assert_refused
 from tests.support.zoo_variants import assert_gives_its_reference, random_weights, restated, varied
 
@@ -22,6 +27,19 @@ def test_the_wrapper_is_converted_without_its_tower_and_mtp_layers(tmp_path, out
         tensors |= others
     report = assert_gives_its_reference(folder, out)
     assert {name for names in report.dropped.values() for name in names} == set(others)
+
+
+def test_published_nvfp4_experts_state_their_global_scales_as_fractions(tmp_path, out):
+    folder = writable_copy(zoo_model("inkling2_text", "nvfp4"), tmp_path)
+    with edit_tensors(folder) as tensors:
+        for stack in [name for name in tensors if name.endswith(("w13_weight", "w2_weight"))]:
+            tensors[f"{stack}_amax"] = tensors.pop(f"{stack}_scale_2") * np.float32(1536)
+            tensors[f"{stack}_outer_scale_denominator"] = np.array([1536], np.float32)
+            del tensors[stack.replace("weight", "input_scale")]
+    report = gguf_tools.convert(folder, out, sync=False)
+    assert {tensor.type for tensor in report.tensors if tensor.name.endswith("_exps.weight")} == {"NVFP4"}
+    assert error_against_fixture(need("0.3.38"), out, folder) <= PASSING_NMSE
+    assert gguf_tools.verify(folder, out).faults == ()
 
 
 @pytest.mark.parametrize(

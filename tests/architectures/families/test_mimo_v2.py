@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
+from ml_dtypes import float8_e4m3fn
 
 import gguf_tools
-from tests.support.files import edit_tensors
+from tests.support.corpus import writable_copy
+from tests.support.files import edit_tensors, gguf_values
 from tests.support.made import zoo_model
 from tests.support.models import EXACT_NMSE
 from tests.support.runtimes import error_against_fixture, promised
@@ -54,6 +56,30 @@ def test_v2_5_in_floats_has_all_queries_first(tmp_path, out):
 def test_v2_5_that_was_dequantized_as_it_lay_is_right_with_the_flag(tmp_path, out):
     folder = fuse(varied("mimo_v2_flash", tmp_path, **TWO_SHARDS), shards=2)
     assert_gives_its_reference(folder, out, set={"qkv_shards": 2})
+
+
+def in_block_fp8(name, values, shards):
+    """Each shard by itself, and each row of blocks with a scale far from its neighbours'."""
+    bands = [band[top : top + 128] for band in np.split(values, shards) for top in range(0, len(band), 128)]
+    scales = np.float32([np.abs(band).max() / 448 * 2 ** (index % 3) for index, band in enumerate(bands)])
+    codes = [(band / scale).astype(float8_e4m3fn) for band, scale in zip(bands, scales, strict=True)]
+    exact = np.concatenate([band.astype(np.float32) * scale for band, scale in zip(codes, scales, strict=True)])
+    return {name: np.concatenate(codes), f"{name}_scale_inv": scales[:, None].repeat(2, axis=1)}, exact
+
+
+@pytest.mark.parametrize("module", ["qkv_proj", "k_proj"], ids=["V2.5", "V2-Flash"])
+def test_published_fp8_has_blocks_that_begin_anew_in_each_shard(module, tmp_path, out):
+    folder = varied("mimo_v2_flash", tmp_path, **TWO_SHARDS)
+    floats = writable_copy(fuse(folder, shards=2) if module == "qkv_proj" else folder, tmp_path)
+    with edit_tensors(folder) as tensors, edit_tensors(floats) as exact:
+        for name in [name for name in tensors if f".{module}." in name]:
+            stored, exact[name] = in_block_fp8(name, tensors[name].astype(np.float32), shards=2)
+            tensors |= stored
+    restate(folder, quantization_config={"quant_method": "fp8", "weight_block_size": [128, 128]})
+    gguf_tools.convert(folder, out, outtype="f32", dequantize=True, sync=False)
+    expected = gguf_tools.convert(floats, tmp_path / "floats.gguf", outtype="f32", set={"qkv_shards": 2}, sync=False)
+    np.testing.assert_equal(gguf_values(out), gguf_values(expected.output))
+    assert gguf_tools.verify(folder, out).faults == ()
 
 
 def test_only_a_model_without_a_value_scale_runs_on_every_build(tmp_path, out):

@@ -1,7 +1,11 @@
+import ml_dtypes
 import numpy as np
 import pytest
 
+import gguf_tools
 from tests.support.files import edit_tensors, gguf_metadata, gguf_values
+from tests.support.models import EXACT_NMSE
+from tests.support.runtimes import PASSING_NMSE, error_against_fixture, need
 from tests.support.variants import assert_refused
 from tests.support.zoo_variants import (
     assert_gives_its_reference,
@@ -68,6 +72,28 @@ def test_the_mtp_layer_is_kept_with_its_two_projections_joined(tmp_path, out):
     np.testing.assert_array_equal(written["blk.4.nextn.eh_proj.weight"], joined)
     np.testing.assert_array_equal(written["blk.4.nextn.hnorm.weight"], stored["mtp.pre_fc_norm_hidden.weight"] + 1)
     assert gguf_metadata(out)["qwen4exp.attention.compress_ratios"] == [0, 0, 0, 4, 4]
+
+
+def test_the_mtp_layer_can_be_taken_out_of_a_file(tmp_path, out):
+    folder, _ = with_mtp_layer(tmp_path)
+    whole = gguf_tools.convert(folder, tmp_path / "whole.gguf", outtype="f32", sync=False).output
+    gguf_tools.convert(whole, out, mtp=False, sync=False)
+    assert error_against_fixture(need("0.3.38"), out, folder) <= EXACT_NMSE
+
+
+def test_the_bands_of_an_fp8_table_share_one_scale(tmp_path, out):
+    folder, table = restated("qwen4_exp", tmp_path), f"{BODY}layers.1.ple.ple_embedding.ngram_embedding."
+    with edit_tensors(folder) as tensors:
+        bands = [f"{table}shard_{index}.weight" for index in range(4)]
+        tensors |= {name: (tensors[name].astype(np.float32) * 32).astype(ml_dtypes.float8_e4m3fn) for name in bands}
+        tensors[f"{table}weight_scale"] = np.array([1 / 32], ml_dtypes.bfloat16)
+    gguf_tools.convert(folder, out, sync=False)
+    assert error_against_fixture(need("0.3.38"), out, folder) <= PASSING_NMSE
+    assert gguf_tools.verify(folder, out).faults == ()
+    # Norms hide most of a wrong factor from the logits.
+    gguf_tools.convert(folder, tmp_path / "f32.gguf", outtype="f32", dequantize=True, sync=False)
+    values = np.concatenate([tensors[name].astype(np.float32) / 32 for name in bands])
+    np.testing.assert_array_equal(gguf_values(tmp_path / "f32.gguf")["per_layer_token_embd.weight"], values)
 
 
 def test_the_published_config(tmp_path):
