@@ -33,6 +33,7 @@ class Sense:
     config: Settings  # its own section, in the words of SigLIP's
     whole: Settings
     text: LanguageModel
+    processor_defaults: Mapping[str, Any]
     keys: Metadata = field(default_factory=dict)  # after clip.KIND.
     flags: Metadata = field(default_factory=dict)  # after clip.
 
@@ -61,7 +62,8 @@ class Sense:
 
     @property
     def processor(self) -> Settings:
-        return _processor(self.source.ledger.folder, PROCESSOR_SECTIONS[self.kind])
+        stated = _processor(self.source.ledger.folder, PROCESSOR_SECTIONS[self.kind], not self.processor_defaults)
+        return stated.with_defaults(**self.processor_defaults)
 
     def module(self, *names: str) -> Scope:
         """The first of these that is stored."""
@@ -77,15 +79,17 @@ class Encoder:
     bodies: Sequence[str]  # the names under which the tower itself may be stored
     _: KW_ONLY
     steps: Sequence[Step]
+    type_has_kind: bool = False  # in its key, as llama.cpp's converter writes it even for a lone tower
     section: str = ""  # of the config, if not KIND_config
     spellings: Mapping[str, str | Sequence[str]] = field(default_factory=dict)
     defaults: Mapping[str, Any] = field(default_factory=dict)  # of its config class; a function fills a null too
+    processor_defaults: Mapping[str, Any] = field(default_factory=dict)  # if it is published without those settings
 
     def describe(
         self, kind: str, source: Scope, whole: Settings, text: LanguageModel
     ) -> tuple[Sense, dict[str, Weight]]:
         config = whole.section(self.section or f"{kind}_config").completed(self.spellings, self.defaults)
-        sense = Sense(kind, source, _module(source, self.bodies), config, whole, text)
+        sense = Sense(kind, source, _module(source, self.bodies), config, whole, text, self.processor_defaults)
         slots = {name: weight for step in self.steps for name, weight in step(sense) or ()}
         config = sense.config  # which a step may have completed
         sizes: Metadata = {
@@ -105,11 +109,11 @@ def _module(source: Scope, names: Sequence[str]) -> Scope:
     return next(filter(Scope.holds_any, scopes), scopes[0])
 
 
-def _processor(folder: Folder, section: str) -> Settings:
+def _processor(folder: Folder, section: str, is_required: bool) -> Settings:
     """transformers 5 keeps every processor's settings in one file, and prefers that."""
     if settings := folder.read_settings("processor_config.json").section(section):
         return settings
-    if "preprocessor_config.json" not in folder:
+    if is_required and "preprocessor_config.json" not in folder:
         raise SourceError(
             f"{folder.label}: has no preprocessor_config.json, nor a processor_config.json with {section}, so it does "
             "not say how its tower's inputs are prepared. Copy that file from the model that it was made from."

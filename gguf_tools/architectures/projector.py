@@ -41,7 +41,8 @@ def map_projector(
         assert tower.encoder
         sense, slots = tower.encoder.describe(tower.kind, Scope(ledger), config, text)
         # Older builds know only the key without a kind.
-        type_key = "projector_type" if len(towers) == 1 else f"{tower.kind}.projector_type"
+        has_kind = len(towers) > 1 or tower.encoder.type_has_kind
+        type_key = f"{tower.kind}.projector_type" if has_kind else "projector_type"
         keys = {f"has_{tower.kind}_encoder": True, type_key: tower.encoder.projector_type, **sense.flags}
         keys |= {f"{tower.kind}.{key}": value for key, value in sense.keys.items()}
         model.metadata |= {f"{PROJECTOR}.{key}": value for key, value in keys.items()}

@@ -8,8 +8,8 @@ from gguf_tools.architectures.parts.tower_steps import Attention, Blocks, FeedFo
 from gguf_tools.architectures.scope import Slots
 
 
-def merger(sense: Sense) -> Slots:
-    stored, width, inner = sense.body.scope("merger"), sense.text.width, sense.inner_width
+def merger(sense: Sense, inner_key: str = "intermediate_size") -> Slots:
+    stored, width, inner = sense.body.scope("merger"), sense.text.width, sense.config.integer(inner_key)
     yield "mm.patch_merger.weight", sense.body.take("downsample.weight", width, sense.width, 2, 2)
     yield "mm.patch_merger.bias", sense.body.take("downsample.bias", width)
     yield from linear(stored, "proj", "mm.model.fc", width, width)

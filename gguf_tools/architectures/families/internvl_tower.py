@@ -9,6 +9,7 @@ from gguf_tools.architectures.parts.tower_steps import (
     GELU,
     Attention,
     Blocks,
+    BranchScales,
     FeedForward,
     Norms,
     activation,
@@ -75,8 +76,7 @@ class Scales:
     attention: str
 
     def __call__(self, sense: Sense, block: Scope) -> Slots:
-        for slot, name in zip(("ls1", "ls2"), self.branches, strict=True):
-            yield f"{slot}.weight", block.take(name, sense.width)
+        yield from BranchScales(*self.branches)(sense, block)
         for name in ("q_norm", "k_norm") if sense.config.flag("use_qk_norm", False) else ():
             yield from norm(block.scope(self.attention), name, f"attn_{name}", sense.width, bias=False)
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from gguf_tools import limits
 from gguf_tools.architectures.encoder import Encoder, Sense, Step
-from gguf_tools.architectures.parts.pictures import Patches, Positions, picture, square_side
+from gguf_tools.architectures.parts.pictures import Patches, Positions, merged_in_pairs, picture, square_side
 from gguf_tools.architectures.parts.tower_steps import (
     Attention,
     Blocks,
@@ -33,11 +33,6 @@ QWEN2_MERGER = {"mm.0": "mlp.0", "mm.2": "mlp.2"}
 QWEN3_MERGER = {"mm.0": "linear_fc1", "mm.2": "linear_fc2"}
 # The first two take pictures of any size, so theirs is only the one with which libmtmd warms up.
 QWEN2_DEFAULTS = {"num_hidden_layers": 32, "num_attention_heads": 16, "patch_size": 14, "image_size": 560} | EPSILON
-
-
-def merged_in_pairs(sense: Sense) -> None:
-    sense.config.expect("spatial_merge_size", 2)
-    sense.keys["spatial_merge_size"] = 2
 
 
 START: list[Step] = [picture, activation, fixed_rope(10_000), merged_in_pairs]

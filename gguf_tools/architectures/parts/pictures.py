@@ -1,16 +1,18 @@
 """Steps that turn a picture into patches, and give them their positions."""
 
+import json
 from dataclasses import dataclass
 from math import isqrt
 
 import numpy as np
 
 from gguf_tools import limits
-from gguf_tools.architectures.encoder import Sense
+from gguf_tools.architectures.encoder import Sense, Step
 from gguf_tools.architectures.scope import Slots
 from gguf_tools.storage import Array, Settings
 
 CHANNELS = 3
+LANCZOS, BILINEAR, BICUBIC = 1, 2, 3  # as a processor's `resample` numbers them
 BYTE = 255  # libmtmd divides each colour by it, and then takes the mean off
 
 
@@ -31,6 +33,41 @@ def _colours(processor: Settings, key: str) -> list[float]:
     if len(values) != CHANNELS:
         raise processor.invalid(key, "a number for each of red, green and blue")
     return [processor.with_values(**{key: value}).number(key, positive=key == "image_std") for value in values]
+
+
+def resized_with(**fixed: object) -> Step:
+    """Settings of the processor that libmtmd has in its code. With others, the tower gets a slightly other picture."""
+
+    def step(sense: Sense) -> None:
+        processor = sense.processor
+        for key, value in {"do_resize": True, **fixed}.items():
+            if key in processor and processor.values[key] != value:
+                sense.source.warn(
+                    f"{processor.file}: llama.cpp ignores {processor.path}{key}, and resizes pictures as if it "
+                    f"were {json.dumps(value)}."
+                )
+
+    return step
+
+
+def most_tokens(sense: Sense, wanted: int, fixed: int) -> None:
+    """Of one picture, where a projector file has no key for that."""
+    if wanted != fixed:
+        sense.source.warn(
+            f"llama.cpp gives a picture at most {fixed:,} tokens, and this model's processor {wanted:,}. "
+            f"Run it with --image-max-tokens {wanted}."
+        )
+
+
+def cut_as_the_tower_takes_it(sense: Sense) -> None:
+    """For a processor that cuts the patches itself, in squares of 2 x 2."""
+    sense.processor.expect("patch_size", sense.patch)
+    sense.processor.expect("merge_size", 2)
+
+
+def merged_in_pairs(sense: Sense) -> None:
+    sense.config.expect("spatial_merge_size", 2)
+    sense.keys["spatial_merge_size"] = 2
 
 
 def grid_side(sense: Sense) -> int:

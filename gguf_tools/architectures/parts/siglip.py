@@ -15,11 +15,10 @@ SIGLIP_DEFAULTS = {
     "layer_norm_eps": 1e-6,
 }
 SIGLIP_BODIES = "vision_tower.vision_model", "vision_tower", "vision_model"
-BLOCK: list[BlockStep] = [
-    Norms({"ln1": "layer_norm1", "ln2": "layer_norm2"}),
-    Attention(("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"), "self_attn.out_proj"),
-    FeedForward("mlp.fc1", "mlp.fc2"),
-]
+BLOCK_NORMS = Norms({"ln1": "layer_norm1", "ln2": "layer_norm2"})
+ATTENTION = Attention(("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"), "self_attn.out_proj")
+FEED_FORWARD = FeedForward("mlp.fc1", "mlp.fc2")
+BLOCK: list[BlockStep] = [BLOCK_NORMS, ATTENTION, FEED_FORWARD]
 
 
 def without_head(sense: Sense) -> None:

@@ -33,6 +33,16 @@ def fixed(**allowed: object) -> Step:
     return step
 
 
+def if_stored(witness: str, steps: Sequence[Step], otherwise: Sequence[Step]) -> Step:
+    """For a tower with two sets of names. `witness` is a module that only the first has."""
+
+    def step(sense: Sense) -> Slots:
+        for chosen in steps if sense.body.scope(witness).holds_any() else otherwise:
+            yield from chosen(sense) or ()
+
+    return step
+
+
 def activation(sense: Sense) -> None:
     sense.config.expect("hidden_act", *ACTIVATION_KEYS)
     if key := ACTIVATION_KEYS[sense.config.text("hidden_act")]:
@@ -44,6 +54,7 @@ def fixed_rope(base: int) -> Step:
         for settings in sense.config, sense.config.section("rope_parameters"):
             settings.expect("rope_theta", base)
             settings.expect("rope_type", "default", "axial")
+        sense.config.expect("head_dim", sense.width // sense.heads)
         if sense.width // sense.heads % 4:
             raise sense.config.invalid("num_attention_heads", "such that a head's size is a multiple of 4")
 
@@ -129,6 +140,18 @@ class FeedForward:
         yield from perceptron(
             block, {"ffn_up": self.up, "ffn_down": self.down}, sense.width, inner, sense.width, bias=bias
         )
+
+
+@dataclass(frozen=True)
+class BranchScales:
+    """A learned factor for each value that attention and the feed-forward add."""
+
+    attention: str
+    feed_forward: str
+
+    def __call__(self, sense: Sense, block: Scope) -> Slots:
+        yield "ls1.weight", block.take(self.attention, sense.width)
+        yield "ls2.weight", block.take(self.feed_forward, sense.width)
 
 
 def no_square_feed_forward(sense: Sense) -> None:
