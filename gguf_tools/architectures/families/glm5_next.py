@@ -1,6 +1,7 @@
 """GLM-5.3-Flash: Kimi Delta Attention on four residual streams, with sparse latent attention in every few layers."""
 
 from gguf_tools.architectures.decoder import TINY_SIGMOID, Decoder, Frame
+from gguf_tools.architectures.families.glm5_tower import GLM5_VISION
 from gguf_tools.architectures.parts.expert_routing import dense_as_listed, mixture_routed_by
 from gguf_tools.architectures.parts.experts import SIGMOID_GATING, choice_bias, expert_groups
 from gguf_tools.architectures.parts.f32_slots import f32_slots
@@ -146,7 +147,7 @@ GLM5_NEXT = Decoder(
         Keys(dict.fromkeys(("swiglu_clamp_exp", "swiglu_clamp_shexp"), number("swiglu_limit"))),
     ],
     frame=Frame(untied=True),
-    towers=[Tower("vision", ["visual"])],
+    towers=[Tower("vision", ["visual"], GLM5_VISION)],
     mtp=draft_layer,
     traits=Traits(
         allowed_types=f32_slots("hc_attn_fn", "hc_ffn_fn", "indexer_compressor_gate", "indexer_compressor_ape"),

@@ -2,6 +2,7 @@
 
 from gguf_tools import limits
 from gguf_tools.architectures.decoder import TINY_MIXTURE, Decoder, Frame
+from gguf_tools.architectures.families.minimax_tower import MINIMAX_VISION
 from gguf_tools.architectures.parts.attention import Attention, Heads
 from gguf_tools.architectures.parts.experts import (
     SIGMOID_GATING,
@@ -196,7 +197,7 @@ MINIMAX_M3 = Decoder(
     inner_width=None,
     centred_norms=True,
     frame=Frame(untied=True),
-    towers=[Tower("vision", ["vision_tower", "multi_modal_projector", "patch_merge_mlp"])],
+    towers=[Tower("vision", ["vision_tower", "multi_modal_projector", "patch_merge_mlp"], MINIMAX_VISION)],
     tiny=TINY_MIXTURE
     | {
         "num_hidden_layers": 2,

@@ -6,6 +6,7 @@ Both gate their attention, norm queries and keys without weights, and have rope 
 import numpy as np
 
 from gguf_tools.architectures.decoder import TINY, TINY_MIXTURE, Decoder, Frame
+from gguf_tools.architectures.families.muse_tower import GLIMMER_VISION
 from gguf_tools.architectures.parts.attention import Attention, Heads
 from gguf_tools.architectures.parts.experts import SIGMOID_GATING, Experts, Mixture, Router, choice_bias
 from gguf_tools.architectures.parts.feed_forward import FeedForward
@@ -146,7 +147,7 @@ GLIMMER = Decoder(
     parts=[Fixed(post_norm_eps=1e-8), glimmer_norms, ATTENTION, FeedForward(), LOGITS],
     activation=Fixed(hidden_activation=("silu", "swish")),
     frame=Frame(untied=True),
-    towers=[VISION],
+    towers=[Tower("vision", VISION.modules, GLIMMER_VISION)],
     tiny=TINY | {"num_hidden_layers": 2},
 )
 SPARK = Decoder(

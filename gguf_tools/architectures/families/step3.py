@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from gguf_tools.architectures.decoder import TINY_MIXTURE, Decoder, Frame
+from gguf_tools.architectures.families.step3_tower import STEP_VISION
 from gguf_tools.architectures.parts.attention import Attention, Heads, head_counts
 from gguf_tools.architectures.parts.drafting_windows import add_draft_layers, draft_count, slides, without_draft_layers
 from gguf_tools.architectures.parts.experts import (
@@ -238,7 +239,7 @@ STEP = Decoder(
     ],
     centred_norms=True,
     frame=Frame(untied=True),
-    towers=[Tower("vision", ["vision_model", "vit_large_projector", "multi_modal_projector"])],
+    towers=[Tower("vision", ["vision_model", "vit_large_projector", "multi_modal_projector"], STEP_VISION)],
     mtp=draft_layers,
     traits=Traits(fallbacks=[without_draft_layers]),
     tiny=TINY_MIXTURE

@@ -9,7 +9,7 @@ from gguf_tools.model import PROJECTOR
 from gguf_tools.targets.projectors import projector_types
 
 # Their patches get a position on each axis, which only a file with rope sections takes.
-ON_A_GRID = "qwen2vl_merger", "qwen2.5vl_merger", "qwen3vl_merger", "glm4v", "glm5v"
+ON_A_GRID = "qwen2vl_merger", "qwen2.5vl_merger", "qwen3vl_merger", "glm4v"
 
 
 def describe_towers(metadata: Mapping[str, Value]) -> Iterator[str]:
