@@ -11,7 +11,7 @@ from tests.support.files import gguf_tensors
 from tests.support.made import tower_model
 from tests.support.measurements import RUNTIME_OF
 from tests.support.runtimes import PASSING_NMSE, RUNTIMES, logit_nmse
-from tests.towers.table import CASES
+from tests.towers.newer import CASES
 
 WHOLE_MATRIX = bool(os.environ.get("GGUF_TOOLS_ZOO_ALL"))
 SEED = int(os.environ.get("GGUF_TOOLS_ZOO_SEED") or 0)
@@ -22,6 +22,8 @@ F16_NMSE = 5e-5
 SPREAD = {"qwen3_vl", "glm4v", "gemma3", "gemma4_e", "llama4", "kimi_k25", "mistral3-modelopt-nvfp4"}
 # No one file is right on both builds, which put the class token in different places.
 ONE_FILE_A_BUILD = ["internvl", "internvl_hf"]
+# b9222 has the tower, but not the language model.
+NEWER_DECODER = ["qwen4_exp"]
 
 
 def runs(cases):
@@ -74,7 +76,8 @@ def test_in_the_default_types(case, options, builds, out):
     source, report = convert(case, out, **options)
     assert_within(F16_NMSE, embedding_errors, source, report, runtimes)
     assert_within(PASSING_NMSE, logit_errors, source, report, runtimes)
-    assert RUNTIME_OF[report.projector.oldest_build.removesuffix("-only")] == builds[-1]
+    limiting = report if case in NEWER_DECODER else report.projector
+    assert RUNTIME_OF[limiting.oldest_build.removesuffix("-only")] == builds[-1]
     assert gguf_tools.verify(source, report.projector.output).faults == ()
     assert gguf_tools.verify(source, report.output).faults == ()
 

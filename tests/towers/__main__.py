@@ -8,7 +8,7 @@ import torch
 import transformers
 
 from tests.towers.make import make
-from tests.towers.table import CASES
+from tests.towers.newer import CASES
 
 
 def main():

@@ -11,9 +11,9 @@ import transformers
 from PIL import Image
 from safetensors.torch import load_file, save_file
 
+from tests.towers.newer import CASES
 from tests.towers.quantize import RECIPES, quantize
 from tests.towers.reference import reference
-from tests.towers.table import CASES
 from tests.towers.weights import randomize_with_towers
 from tests.zoo import tokenizer_files
 from tests.zoo.configs import respell, settings

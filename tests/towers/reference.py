@@ -29,7 +29,11 @@ def reference(tower, network, tokenizer):
     accepted = inspect.signature(network.forward).parameters
     inputs = {key: value for key, value in _image_inputs(tower, image).items() if key in accepted}
     owner = network.model if hasattr(getattr(network, "model", None), "get_image_features") else network
+    taken = []
+    if tower.last_module:
+        owner.get_submodule(tower.last_module).register_forward_hook(lambda _, __, result: taken.append(result))
     output = owner.get_image_features(**inputs, return_dict=True)
+    output.pooler_output = taken or output.pooler_output
     rows = tower.rows(output, lambda token: network.get_input_embeddings().weight[tokenizer.token_to_id(token)])
 
     arrays = text_reference(network, LENGTH, margin=0, redraws=1) | {"image": image, "embeddings": rows}

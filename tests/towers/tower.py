@@ -22,5 +22,6 @@ class Tower:
     gains: dict = field(default_factory=dict)  # a factor for the tower's tensors whose names match
     inputs: Callable | None = None  # of arrangements.py, where transformers' own processor needs torchvision
     rows: Callable = arrangements.in_order  # of arrangements.py
+    last_module: str = ""  # whose result libmtmd gives, where it leaves the rest to the decoder
     stored: Callable = dict  # tensors -> tensors, where the published names are not the ones that are saved
     published: Callable | None = None  # (tensors, config) -> both, for a layout that transformers cannot load
