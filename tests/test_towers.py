@@ -1,6 +1,5 @@
 """Every model that sees or hears: its projector and its text file, judged together by the real libmtmd."""
 
-import os
 
 import numpy as np
 import pytest
@@ -11,10 +10,8 @@ from tests.support.files import gguf_tensors
 from tests.support.made import tower_model
 from tests.support.measurements import RUNTIME_OF
 from tests.support.runtimes import PASSING_NMSE, RUNTIMES, logit_nmse
+from tests.support.spread import SEED, WHOLE_MATRIX
 from tests.towers.newer import CASES
-
-WHOLE_MATRIX = bool(os.environ.get("GGUF_TOOLS_ZOO_ALL"))
-SEED = int(os.environ.get("GGUF_TOOLS_ZOO_SEED") or 0)
 
 # Right files give 3e-6, and 3e-5 for sound. Quick GELU in GELU's place gives 1.4e-4, which the common bar would pass.
 F16_NMSE = 5e-5

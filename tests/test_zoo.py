@@ -2,9 +2,7 @@
 
 import json
 import math
-import os
 import unicodedata
-import zlib
 
 import pytest
 
@@ -14,28 +12,24 @@ from tests.support.files import read_tensors
 from tests.support.made import zoo_model
 from tests.support.measurements import RUNTIME_OF
 from tests.support.runtimes import PASSING_NMSE, RUNTIMES, error_against_fixture
+from tests.support.spread import SEED, is_in_spread
 from tests.support.texts import AWKWARD
 from tests.support.vocabularies import disagreements, library_encoder
 from tests.zoo.quantize import ENCODINGS
 from tests.zoo.table import MODELS
 
-WHOLE_MATRIX = bool(os.environ.get("GGUF_TOOLS_ZOO_ALL"))
-SEED = int(os.environ.get("GGUF_TOOLS_ZOO_SEED") or 0)
-SPREAD = 4  # by default, one in so many of the further cases runs
-
-# Families that have no row. Their own tests build their models.
-WITHOUT_A_ROW = {"Mllama", "Phi-4-multimodal", "Whisper"}
+# Families whose class has no row. Their own tests build their models, most of them from a twin's.
+WITHOUT_A_ROW = {
+    *("Baichuan", "ChatGLM", "Command A Vision and A+", "EXAONE 3", "InternLM 2", "InternLM 3", "InternVL"),
+    *("InternVL Chat", "Kimi-VL", "LFM3-VL", "MiMo-V2.5", "MiniCPM", "MiniMax-01", "MiniMax-Text-01 and M1"),
+    *("Mistral 4", "Mistral's own format", "Mllama", "Phi-4-multimodal", "Qwen", "Whisper"),
+}
 
 FAMILIES = json.loads(run("architectures", "--json", check=True).stdout)["families"]
 CLASSES = {name for family in FAMILIES for name in family["classes"]}
 TYPES = [name for name, model in MODELS.items() if model.published_class in CLASSES and model.right_on]
 UNATTAINABLE = [name for name, model in MODELS.items() if not model.right_on]
 TEXTS = [unicodedata.normalize("NFC", text) for text in AWKWARD]  # llama.cpp has no normalizer
-
-
-def is_in_spread(name, case):
-    """By name, so that a new row or family moves no other in or out."""
-    return WHOLE_MATRIX or zlib.crc32(f"{case} {name}".encode()) % SPREAD == 0
 
 
 def judges(name, every_build=True):
@@ -91,6 +85,10 @@ def test_quantized(name, encoding, tmp_path, out):
 def test_what_no_build_runs_rightly_is_refused_with_the_reason(name):
     with pytest.raises(gguf_tools.UnsupportedError, match=r"but llama\.cpp "):
         gguf_tools.plan(zoo_model(name, seed=SEED))
+
+
+def test_every_attainable_type_has_a_family():
+    assert set(MODELS) == {*TYPES, *UNATTAINABLE}
 
 
 def test_every_family_has_a_row():

@@ -2,9 +2,9 @@
 
 import re
 
-from gguf_tools.architectures import all_families
 from gguf_tools.tokenizer.rules import RULES
 from tests.support.corpus import ROOT
+from tests.support.list_of_models import rows_of_models
 
 
 def first_table(page, heading):
@@ -14,8 +14,7 @@ def first_table(page, heading):
 
 
 def test_the_list_of_models_is_the_registry():
-    known = {(family.name, family.architecture, ", ".join(family.classes)) for family in all_families()}
-    assert set(first_table("models.md", "# Models")) == known
+    assert first_table("models.md", "## The list") == rows_of_models(), "Run python -m tests.support.list_of_models"
 
 
 def test_the_list_of_splitting_rules_is_complete():

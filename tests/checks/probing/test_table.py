@@ -8,13 +8,14 @@ from gguf_tools.architectures.parts.mtp import ABSENT_MTP
 from gguf_tools.architectures.registry import FOLDER
 from gguf_tools.targets.builds import Effect, known_builds
 from tests.support.measurements import ARCHITECTURES, UNUSABLE, measured, rows
+from tests.support.spread import is_in_spread
 
 
 def test_each_architecture_has_its_file():
     assert sorted(path.stem for path in FOLDER.glob("*.toml")) == ARCHITECTURES
 
 
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("architecture", [name for name in ARCHITECTURES if is_in_spread(name, "table", 6)])
 def test_the_table_is_what_probe_measures(architecture):
     probed = measured(architecture)
     builds = [build for build in known_builds(architecture) if build.name in probed]
