@@ -43,7 +43,8 @@ class Inspection(Result):
     notes: tuple[str, ...]
     towers: tuple[str, ...] = ()  # of a projector, each in a few words
     projector: "Inspection | None" = None  # the one that `mmproj` names or asks for
-    misfits: tuple[str, ...] = ()  # why that cannot run beside this file
+    base: str | None = None  # of an adapter's file, if `base` names one
+    misfits: tuple[str, ...] = ()  # why either cannot run with this file
 
     @property
     def parameters(self) -> int:

@@ -3,26 +3,18 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Protocol
 
 from gguf_tools.architectures import traits_of
 from gguf_tools.architectures.scope import stand_in
 from gguf_tools.findings import Verdict
-from gguf_tools.gguf_file import Entry, Header, PlacedTensor, Value
+from gguf_tools.gguf_file import Entry, Header, PlacedTensor
 from gguf_tools.gguf_file.side_tensors import WITHOUT_INPUT_SCALE, is_stray_scale, read_side, weight_beside
-from gguf_tools.model import PROJECTOR, Fallback, Model, Need, slot_of
+from gguf_tools.model import Fallback, Model, Need, slot_of
 from gguf_tools.options import PathLike
 from gguf_tools.planning.tensor import is_trivial
 from gguf_tools.storage import Reader
 from gguf_tools.targets.builds import CACHE_SCALES, Build, Effect, known_builds
-from gguf_tools.targets.projectors import (
-    CLASS_TOKEN_FIRST,
-    CLASS_TOKEN_LAST,
-    MOVED_CLASS_TOKEN,
-    class_token_place,
-    has_class_token_in_dispute,
-    library_of,
-    projector_types,
-)
 from gguf_tools.targets.releases import is_built_in
 from gguf_tools.targets.target import PORTABLE, resolve_target
 from gguf_tools.targets.tokenizers import tokenizer_of
@@ -39,14 +31,25 @@ class Cause(StrEnum):
     IGNORED = "scale ignored"
     TWICE = "scale applied twice"
     AFTER_BIAS = "scale applied to the bias too"
+    PAIR_IGNORED = "pair ignored"
+    PAIR_SCALED = "pair scaled wrongly"
+    UNKNOWN_PAIR = "pair not measured"
     UNKNOWN = "scale not measured"
     UNKNOWN_TOKENIZER = "tokenizer not measured"
 
 
 STATUSES = {  # the first that applies
     "refused": (Cause.ARCHITECTURE, Cause.TOKENIZER, Cause.TYPE, Cause.LAYOUT, Cause.REFUSED),
-    "wrong": (Cause.KEY, Cause.TOWER, Cause.IGNORED, Cause.TWICE, Cause.AFTER_BIAS),
-    "unknown": (Cause.UNKNOWN, Cause.UNKNOWN_TOKENIZER),
+    "wrong": (
+        Cause.KEY,
+        Cause.TOWER,
+        Cause.IGNORED,
+        Cause.TWICE,
+        Cause.AFTER_BIAS,
+        Cause.PAIR_IGNORED,
+        Cause.PAIR_SCALED,
+    ),
+    "unknown": (Cause.UNKNOWN, Cause.UNKNOWN_TOKENIZER, Cause.UNKNOWN_PAIR),
 }
 
 
@@ -112,36 +115,11 @@ class Contents:
         return None if harmless else Cause[effect.name]
 
 
-@dataclass(frozen=True)
-class ProjectorContents:
-    architecture = PROJECTOR
+class Judged(Protocol):
+    @property
+    def architecture(self) -> str: ...
 
-    metadata: Mapping[str, Value]
-    tensors: Mapping[str, Entry | PlacedTensor]
-    scaled: Collection[str] = ()  # the weights beside which a scale other than 1 stands
-
-    def verdict(self, build: Build) -> Verdict:
-        types = set(projector_types(self.metadata).values())
-        is_measured = bool(types) and types <= set(library_of(build.name).right)
-        return verdict_of(build, self._problems(build), is_measured=is_measured)
-
-    def _problems(self, build: Build) -> Iterator[tuple[str, Cause]]:
-        library = library_of(build.name)
-        for kind in projector_types(self.metadata).values():
-            if library.fault(kind):
-                yield kind, Cause.TOWER if kind in library.wrong else Cause.ARCHITECTURE
-        made_for = CLASS_TOKEN_LAST if MOVED_CLASS_TOKEN in self.metadata else CLASS_TOKEN_FIRST
-        if has_class_token_in_dispute(self.metadata) and class_token_place(build) not in (None, made_for):
-            yield "v.position_embd.weight", Cause.TOWER
-        yield from ((name, Cause.TYPE) for name, tensor in self.tensors.items() if not build.loads(tensor.type))
-        yield from ((name.removesuffix("weight") + "scale", Cause.IGNORED) for name in self.scaled)
-
-
-def read_contents(header: Header) -> Contents | ProjectorContents:
-    if header.architecture != PROJECTOR:
-        return Contents.read(header)
-    scaled = [name for name, scales in side_scales(header).items() if not all(map(is_trivial, scales))]
-    return ProjectorContents(header.metadata, header.tensors, scaled)
+    def verdict(self, build: Build) -> Verdict: ...
 
 
 def verdict_of(build: Build, found: Iterable[tuple[str, Cause]], *, is_measured: bool) -> Verdict:
@@ -163,7 +141,7 @@ def side_scales(header: Header) -> dict[str, list[float]]:
         }
 
 
-def all_verdicts(contents: Contents | ProjectorContents, choice: PathLike | None) -> tuple[Verdict, ...]:
+def all_verdicts(contents: Judged, choice: PathLike | None) -> tuple[Verdict, ...]:
     """Of the known builds, and of the target if it is a profile."""
     target, known = resolve_target(choice), known_builds(contents.architecture)
     return tuple(map(contents.verdict, known if is_built_in(target.name) else (*known, *target.builds)))

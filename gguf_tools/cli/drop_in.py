@@ -12,13 +12,13 @@ from gguf_tools.cli.process import as_a_command
 from gguf_tools.cli.summary import Notices, summary_lines
 from gguf_tools.cli.text import note, progress_display, show
 from gguf_tools.errors import OptionError, SourceError
-from gguf_tools.options import Options, Running, parse_options
+from gguf_tools.options import Options, PathLike, Reading, Running, parse_options
 from gguf_tools.output_types import OUTTYPES
 from gguf_tools.progress import Watch
-from gguf_tools.report import Report
 
 if TYPE_CHECKING:
     from gguf_tools.metadata.card import Card
+    from gguf_tools.pipeline import Request
     from gguf_tools.planning import Plan
 
 # That script's flags which we lack, and what each does.
@@ -48,12 +48,18 @@ def main() -> None:
             return
         if arguments.model is None:
             parser.error("the following arguments are required: model")
-        notices = Notices(arguments.dry_run, arguments.verbose)
-        report = _convert(arguments, notices)
-        if arguments.dry_run:  # scripts read the files' names from stdout
-            for line in summary_lines(report):
-                note(line)
-        show(map(str, report.outputs) if arguments.dry_run else summary_lines(report, notices.told))
+        run_as_that_script(arguments, *_conversion(arguments))
+
+
+def run_as_that_script(arguments: argparse.Namespace, source: PathLike, reading: Reading, request: "Request") -> None:
+    from gguf_tools import pipeline
+
+    notices = Notices(arguments.dry_run, arguments.verbose)
+    (report,) = pipeline.convert(source, reading, [request], Running(), Watch(display=progress_display), notices)
+    if arguments.dry_run:  # scripts read the files' names from stdout
+        for line in summary_lines(report):
+            note(line)
+    show(map(str, report.outputs) if arguments.dry_run else summary_lines(report, notices.told))
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -105,7 +111,7 @@ def _print_supported_models() -> None:
     print("\n".join(lines), file=sys.stderr)
 
 
-def _convert(arguments: argparse.Namespace, notices: Notices) -> Report:
+def _conversion(arguments: argparse.Namespace) -> tuple[PathLike, Reading, "Request"]:
     from gguf_tools import pipeline
     from gguf_tools.sources.checkpoint import without_url
 
@@ -132,11 +138,11 @@ def _convert(arguments: argparse.Namespace, notices: Notices) -> Report:
     if arguments.mistral_format and not remote:
         source = min(Path(model).glob("consolidated*.safetensors"), default=source)
     out = arguments.outfile or Path(f"{model.replace('/', '-')}-{{ftype}}.gguf" if remote else model)
-    request = pipeline.Request(replace(writing, narrows_f32=True), naming=partial(_named, out))
-    return pipeline.convert(source, reading, [request], Running(), Watch(display=progress_display), notices)[0]
+    request = pipeline.Request(replace(writing, narrows_f32=True), naming=partial(named, out))
+    return source, reading, request
 
 
-def _named(out: Path, card: "Card", plan: "Plan") -> Path:
+def named(out: Path, card: "Card", plan: "Plan") -> Path:
     from gguf_tools.pipeline.outputs import conventional_name
 
     file_type = _file_type(plan)

@@ -38,6 +38,9 @@ def inspect(
 
 def _lines(found: Inspection) -> Iterator[str]:
     yield from (*_overview(found), *_scales(found), *_builds(found))
+    if found.base:
+        fit = f"does not fit {found.base}: {'; '.join(found.misfits)}" if found.misfits else f"fits {found.base}"
+        yield f"The adapter {fit}."
     if found.projector:
         yield ""
         yield from _lines(found.projector)

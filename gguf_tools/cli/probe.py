@@ -62,6 +62,9 @@ def _lines(build: "Build") -> Iterator[str]:
             rows.append((architecture, "", "(the architecture does not load)"))
     yield from table(rows)
     yield ""
+    for architecture, pairs in sorted(build.pairs.items()):
+        if unfit := sorted(slot for slot, effect in pairs.items() if effect in ("ignored", "unknown")):
+            yield f"Adapters are not known to work in {architecture}: {' '.join(unfit)}"
     yield f"Device: {build.device}"
     yield f"Types that load: {' '.join(name for name in TYPES if name not in build.refused_types)}"
     yield f"Types that do not: {' '.join(sorted(build.refused_types)) or 'none'}"

@@ -7,11 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
+from gguf_tools.checks.contents import is_adapter_file, read_contents
+from gguf_tools.checks.inspection.adapters import adapter_misfits
 from gguf_tools.checks.inspection.projectors import describe_towers, misfits
-from gguf_tools.checks.verdicts import Cause, all_verdicts, read_contents, side_scales
+from gguf_tools.checks.verdicts import Cause, all_verdicts, side_scales
 from gguf_tools.errors import OptionError, some_of
 from gguf_tools.findings import InspectedTensor, Inspection, Verdict
-from gguf_tools.gguf_file import Header, PlacedTensor, read_file
+from gguf_tools.gguf_file import Header, PlacedTensor, is_gguf, read_file
 from gguf_tools.model import PROJECTOR
 from gguf_tools.options import PathLike
 from gguf_tools.planning import Fate
@@ -23,11 +25,21 @@ from gguf_tools.weights import Piece
 from gguf_tools.weights.headroom import SIZES, halvings
 
 SAMPLE_VALUES, BAND_VALUES = 1 << 14, 1 << 22
+NEEDS_BASE = "Some builds multiply an adapter by its base's side tensors. To judge that too, give --base FILE."
 WORTH_A_REPAIR = 2  # halvings
 
 
-def inspect_file(path: Path, target: PathLike | None, mmproj: PathLike | None = None) -> Inspection:
+def inspect_file(
+    path: Path, target: PathLike | None, mmproj: PathLike | None = None, base: PathLike | None = None
+) -> Inspection:
     header = read_file(path)
+    if base is not None:
+        if not is_adapter_file(header) or not is_gguf(Path(base)):
+            raise OptionError(f"--base: must name a model's GGUF file, and {path} an adapter's. Give one of each.")
+        file = read_file(Path(base))
+        return replace(
+            _inspect(path, header, target, file), base=str(base), misfits=tuple(adapter_misfits(header, file))
+        )
     if mmproj is None:
         return _inspect(path, header, target)
     projector = read_file(Path(mmproj))
@@ -37,10 +49,10 @@ def inspect_file(path: Path, target: PathLike | None, mmproj: PathLike | None = 
     return replace(_inspect(path, header, target), projector=beside, misfits=tuple(misfits(projector, header)))
 
 
-def _inspect(path: Path, header: Header, target: PathLike | None) -> Inspection:
+def _inspect(path: Path, header: Header, target: PathLike | None, base: Header | None = None) -> Inspection:
     scales = side_scales(header)
     sides = {name.removesuffix("weight") + "scale" for name in scales}
-    builds = all_verdicts(read_contents(header), target)
+    builds = all_verdicts(read_contents(header, base), target)
     made_for = header.get("gguf_tools.target")
     return Inspection(
         path=str(path),
@@ -53,7 +65,7 @@ def _inspect(path: Path, header: Header, target: PathLike | None) -> Inspection:
             if name not in sides and not name.endswith((".input_scale", ".k_scale", ".v_scale"))
         ),
         builds=builds,
-        notes=tuple(_notes(header, scales, builds)),
+        notes=(NEEDS_BASE,) * (not base) if is_adapter_file(header) else tuple(_notes(header, scales, builds)),
         towers=tuple(describe_towers(header.metadata)),
     )
 

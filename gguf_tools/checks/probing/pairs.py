@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Mapping
 import numpy as np
 
 from gguf_tools import ggml
+from gguf_tools.checks.probing.runtime import CPU
 from gguf_tools.checks.probing.specimen import ScratchFile, Tensor, Tensors, floats, generator
 from gguf_tools.checks.probing.trial import SAME, VISIBLE, Trial, distance
 from gguf_tools.model import slot_of
@@ -19,7 +20,8 @@ BESIDE = {Effect.ONCE: ggml.F32, Effect.AFTER_BIAS: ggml.F32, Effect.ONLY_NVFP4:
 
 class PairTrial:
     def __init__(self, trial: Trial) -> None:
-        self.trial, self.specimen = trial, trial.specimen
+        # Every device runs the same graph, and a GPU's rounding would hide the differences.
+        self.trial, self.specimen = trial if trial.device == CPU else trial.on_cpu(), trial.specimen
         self._file = ScratchFile(trial.runtime.folder / "adapter.gguf")
         self.slots: dict[str, list[str]] = {}
         for name, (entry, _) in self.specimen.tensors.items():
@@ -27,8 +29,8 @@ class PairTrial:
             if is_matrix and not self.specimen.model.only_drafts(name):
                 self.slots.setdefault(slot_of(name), []).append(name)
 
-    def effects(self, scales: Mapping[str, Effect], known: Collection[str]) -> Iterator[tuple[str, PairEffect]]:
-        for slot in self.slots.keys() - known:
+    def effects(self, scales: Mapping[str, Effect], skipped: Collection[str]) -> Iterator[tuple[str, PairEffect]]:
+        for slot in self.slots.keys() - skipped:
             effect = self._effect(self.slots[slot])
             if effect is PairEffect.APPLIED and (kind := BESIDE.get(scales.get(slot, Effect.UNKNOWN))):
                 effect = self._beside_a_side_tensor(self.slots[slot], kind, scales[slot] is Effect.AFTER_BIAS)

@@ -11,7 +11,7 @@ from gguf_tools.checks.probing.class_token import class_token_features
 from gguf_tools.checks.probing.discovery import find_runtime
 from gguf_tools.checks.probing.pairs import PairTrial
 from gguf_tools.checks.probing.runtime import CPU, Device, Runtime
-from gguf_tools.checks.probing.specimen import Specimen, Tensor, floats, tiny_model
+from gguf_tools.checks.probing.specimen import Specimen, Tensor, floats, quietened, tiny_model
 from gguf_tools.checks.probing.tokenizers import loaded_tokenizers
 from gguf_tools.checks.probing.trial import ROUNDING, Trial, distance
 from gguf_tools.errors import OptionError, OutputError
@@ -65,25 +65,31 @@ def _measure(runtime: Runtime, families: list[Family], device: Device, with_adap
     pairs: dict[str, dict[str, PairEffect]] = {}
     for done, family in enumerate(families):
         runtime.watch.tick(done, len(families))
-        model = tiny_model(family)
+        model, architecture = tiny_model(family), family.architecture
         if model.traits.runtime:
             continue
         found: dict[str, Effect] = {}
         adapted: dict[str, PairEffect] = {}
         for feature, laid_out in layouts(model):
-            trial = Trial(runtime, Specimen(laid_out), device)
-            if trial.plain is not None:
-                features.update(
-                    [feature] if feature else [], (need.feature for need in laid_out.needs() if trial.meets(need))
-                )
-                found |= trial.effects([slot for slot in trial.specimen.slots if slot not in found], scaled_types)
-                if with_adapters:  # on the CPU: every device runs the same graph, and a GPU's rounding would hide it
-                    adapted |= PairTrial(trial if device == CPU else trial.on_cpu()).effects(found, set(adapted))
-        for slot, effect in adapted.items():
-            before = pairs.setdefault(family.architecture, {}).get(slot, effect)
-            pairs[family.architecture][slot] = effect if effect is before else PairEffect.UNKNOWN
-        known = effects.setdefault(family.architecture, {})
+            if (trial := Trial(runtime, Specimen(laid_out), device)).plain is None:
+                continue
+            features.update(
+                [feature] if feature else [], (need.feature for need in laid_out.needs() if trial.meets(need))
+            )
+            found |= trial.effects([slot for slot in trial.specimen.slots if slot not in found], scaled_types)
+            if with_adapters:
+                adapted |= PairTrial(trial).effects(found, skipped=set(adapted))
+            if hidden := [slot for slot in trial.specimen.slots if found[slot] is Effect.UNKNOWN]:
+                trial = Trial(runtime, Specimen(quietened(laid_out)), device)
+                found |= trial.effects(hidden, scaled_types)
+                if with_adapters:
+                    adapted |= PairTrial(trial).effects(found, skipped=adapted.keys() - hidden)
+        known, known_pairs = effects.setdefault(architecture, {}), pairs.setdefault(architecture, {})
         known |= {slot: _both(effect, known.get(slot, effect)) for slot, effect in found.items()}
+        known_pairs |= {
+            slot: effect if known_pairs.get(slot, effect) is effect else PairEffect.UNKNOWN
+            for slot, effect in adapted.items()
+        }
     runtime.watch.tick(len(families), len(families))
     return Build(
         MEASURED,
@@ -92,7 +98,7 @@ def _measure(runtime: Runtime, families: list[Family], device: Device, with_adap
         frozenset(name for name in types if not types[name]),
         device=device.name,
         tokenizers=tokenizers,
-        pairs=pairs,
+        pairs=pairs if with_adapters else {},
     )
 
 

@@ -6,6 +6,7 @@ same numbers, and a scale that is applied once gives the very bits that a folded
 
 import zlib
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,9 +21,11 @@ from gguf_tools.options import Reading
 from gguf_tools.planning.types import must_be_f32
 from gguf_tools.storage import Array, Folder, Reader, Settings
 from gguf_tools.weights import Inventory, Weight, computed, matrix_count
+from gguf_tools.weights.indices import I32, Indices
 
 PROMPT = "hbgcfdea"  # a token for each letter
 EPSILON = 0.5  # with a usual one, a norm after a projection would hide its scale
+FAINT_NORMS = {"attn_norm": 2.0**-12, "ffn_norm": 2.0**-6}  # a gated block squares its factor
 E2M1 = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6], np.float32)
 E2M1_AS_E4M3 = np.array(
     [0, 0x30, 0x38, 0x3C, 0x40, 0x44, 0x48, 0x4C, 0x80, 0xB0, 0xB8, 0xBC, 0xC0, 0xC4, 0xC8, 0xCC], np.uint8
@@ -47,6 +50,13 @@ def tiny_model(family: Family) -> Model:
     return map_model(family, Inventory(dict(weights)), Folder("", "", {}), config, Reading())
 
 
+def quietened(model: Model) -> Model:
+    """With blocks so faint that a norm after them shows their scales, though llama.cpp fixes its epsilon."""
+    norms = {name: weight for name, weight in model.slots.items() if slot_of(name) in FAINT_NORMS}
+    faint = {name: weight.times(FAINT_NORMS[slot_of(name)]) for name, weight in norms.items()}
+    return replace(model, slots=model.slots | faint)
+
+
 class Specimen:
     def __init__(self, model: Model) -> None:
         self.model = model
@@ -60,7 +70,9 @@ class Specimen:
         self.tensors: Tensors = {}
         with Reader() as reader:
             for name, weight in model.slots.items():
-                if must_be_f32(name, weight) or name in model.traits.allowed_types or model.only_drafts(name):
+                if isinstance(encoding := weight.encodings[0], Indices):
+                    self.tensors[name] = _table(name, weight.shape, encoding.count or 1)
+                elif must_be_f32(name, weight) or name in model.traits.allowed_types or model.only_drafts(name):
                     self.tensors[name] = floats(name, weight.load(reader))
                 else:
                     self.slots.setdefault(slot_of(name), []).append(name)
@@ -93,6 +105,11 @@ class Specimen:
 
 def floats(name: str, values: Array) -> Tensor:
     return Tensor(Entry(name, values.shape, ggml.F32), np.ascontiguousarray(values, np.float32))
+
+
+def _table(name: str, shape: tuple[int, ...], count: int) -> Tensor:
+    """Neighbours differ, as a token's experts must."""
+    return Tensor(Entry(name, shape, I32), np.resize(np.arange(count, dtype=np.int32), shape))
 
 
 def generator(name: str) -> np.random.Generator:

@@ -6,20 +6,27 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gguf_tools.architectures.scope import stand_in
+from gguf_tools.checks.contents import is_adapter_file
 from gguf_tools.checks.verification.metadata import SourceTokenizer, load_tokenizer
 from gguf_tools.checks.verification.schemes import reread
 from gguf_tools.checks.verification.values import decoded, file_weights
+from gguf_tools.errors import OptionError
 from gguf_tools.findings import Fault
 from gguf_tools.gguf_file import Header, is_gguf, read_file
 from gguf_tools.model import PROJECTOR, Fallback, Model
 from gguf_tools.options import Choices, PathLike, Reading, Writing
 from gguf_tools.pipeline import read_source
-from gguf_tools.planning import TypePolicy, make_plan
+from gguf_tools.planning import TypePolicy
+from gguf_tools.planning.adapter import plan_adapter
 from gguf_tools.planning.projector import projector_type_of, with_class_token
 from gguf_tools.progress import Watch
 from gguf_tools.sources import open_folder
+from gguf_tools.sources.adapter import is_adapter, last_save
 from gguf_tools.sources.hub.fetching import download
+from gguf_tools.sources.local import ADAPTER
+from gguf_tools.targets.adapters import DIVIDED
 from gguf_tools.targets.projectors import MOVED_CLASS_TOKEN
+from gguf_tools.targets.releases import ALONE, NEWEST, is_built_in
 from gguf_tools.weights.floats import Plain
 
 TYPE_OPTIONS = ("outtype", "dequantize", "fp8_as_q8", "tensor_types")
@@ -39,11 +46,24 @@ class Reference:
         return [
             name
             for name, weight in self.model.slots.items()
-            if any(not isinstance(p.matrix.encoding, Plain) and not decoded(p.matrix) for p in weight.pieces)
+            if any(type(piece.matrix.encoding) is not Plain and not decoded(piece.matrix) for piece in weight.pieces)
         ]
 
 
-def read_reference(source: PathLike, reading: Reading, file: Header, watch: Watch) -> Reference:
+def as_the_file_implies(source: PathLike, choices: Choices, file: Header) -> Choices:
+    """A whole model that was made from an adapter is a merge."""
+    if is_adapter_file(file) or not isinstance(source, str | os.PathLike) or is_gguf(Path(source)):
+        return choices
+    was_merged = "gguf_tools.merged" in file.metadata and not choices.reading.adapters
+    folder = last_save(open_folder(source, stream=True))
+    merges = is_adapter(folder) or (was_merged and ADAPTER in folder)
+    return choices._replace(reading=replace(choices.reading, merge=merges))
+
+
+def read_reference(source: PathLike, choices: Choices, file: Header, watch: Watch) -> Reference:
+    reading = choices.reading
+    if is_adapter_file(file) and not is_gguf(Path(source)):
+        return _adapter_reference(source, choices, file)
     if file.architecture == PROJECTOR:
         return _projector_reference(source, reading, file, watch)
     reading = replace(reading, with_towers=False)
@@ -60,6 +80,23 @@ def read_reference(source: PathLike, reading: Reading, file: Header, watch: Watc
     download(opened.downloads(), Watch(cancel=watch.cancel))
     tokenizer = load_tokenizer(open_folder(reading.tokenizer, reading.stream) if reading.tokenizer else opened.folder)
     return Reference(opened.folder.label, _laid_out_like(opened.model, file), tokenizer)
+
+
+def _adapter_reference(source: PathLike, choices: Choices, file: Header) -> Reference:
+    """For the target that it was made for. Other converters leave B as it is stored, and give an alpha."""
+    opened, target = read_source(source, choices.reading), choices.writing.target or file.get("gguf_tools.target")
+    if not opened.base:
+        raise OptionError(
+            f"{file.label}: is an adapter's file, but {source} is no adapter. Give the one that it is from."
+        )
+    if not choices.writing.target and not (isinstance(target, str) and is_built_in(target)):
+        target = [*ALONE][-1] if DIVIDED in file.metadata else NEWEST
+    plan, alpha = plan_adapter(opened.model, opened.base, Writing(target)), file.get("adapter.lora.alpha")
+    slots = {tensor.name: tensor.weight for tensor in plan.tensors}
+    if isinstance(alpha, float) and alpha:
+        slots |= {name: up.times(up.shape[-1] / alpha) for name, up in slots.items() if name.endswith("lora_b")}
+    metadata = {key: value for key, value in plan.metadata.items() if key.startswith("adapter.alora.")}
+    return Reference(opened.folder.label, Model(plan.architecture, metadata, slots, 0))
 
 
 def _projector_reference(source: PathLike, reading: Reading, file: Header, watch: Watch) -> Reference:
@@ -98,7 +135,7 @@ def _projector_type_faults(writing: Writing, header: Header) -> Iterator[Fault]:
 
 def _type_faults(source: PathLike, choices: Choices, header: Header, target: PathLike) -> Iterator[Fault]:
     policy = TypePolicy.read(replace(choices.writing, target=choices.writing.target or target))
-    for tensor in make_plan(read_source(source, choices.reading, with_tokenizer=False).model, policy).tensors:
+    for tensor in read_source(source, choices.reading, with_tokenizer=False).plans(policy).main.tensors:
         found = header.tensors.get(tensor.name)
         # An importance matrix changes this one choice, and need not be given again.
         is_excused = found and WEIGHTED in header.metadata and (tensor.type.name, found.type.name) == ("Q4_0", "Q4_1")

@@ -1,6 +1,6 @@
 """What a build makes of the file: by what is known of it, and by running it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,7 +9,7 @@ import numpy as np
 from gguf_tools.architectures import traits_of
 from gguf_tools.checks.probing import CPU, Answer, Device, RefusedError, Runtime
 from gguf_tools.checks.probing.trial import distance
-from gguf_tools.checks.verdicts import Cause, Contents, ProjectorContents
+from gguf_tools.checks.verdicts import Cause, Judged
 from gguf_tools.checks.verification.metadata import SourceTokenizer
 from gguf_tools.checks.verification.overflow import first_departure, first_overflow
 from gguf_tools.errors import OptionError, SourceError
@@ -33,7 +33,7 @@ TEXTS = (
 )
 
 
-def build_faults(contents: Contents | ProjectorContents, builds: tuple[Build, ...]) -> Iterator[Fault]:
+def build_faults(contents: Judged, builds: Sequence[Build]) -> Iterator[Fault]:
     """One for each tensor that any of the builds gets wrong."""
     own = traits_of(contents.architecture).own_scales
     seen = set()

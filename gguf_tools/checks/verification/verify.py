@@ -4,12 +4,19 @@ from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
+from gguf_tools.checks.contents import ProjectorContents, is_adapter_file, read_contents
 from gguf_tools.checks.probing import CPU, Device, Runtime, find_runtime, measure
-from gguf_tools.checks.verdicts import Contents, ProjectorContents, read_contents
+from gguf_tools.checks.verdicts import Contents
 from gguf_tools.checks.verification.comparison import compare_all
 from gguf_tools.checks.verification.metadata import TOKENS, MetadataCheck
 from gguf_tools.checks.verification.pairing import JOINED, Pair, pair_up, with_history
-from gguf_tools.checks.verification.reference import Reference, read_reference, type_faults, unchecked_notes
+from gguf_tools.checks.verification.reference import (
+    Reference,
+    as_the_file_implies,
+    read_reference,
+    type_faults,
+    unchecked_notes,
+)
 from gguf_tools.checks.verification.running import Run, RunOn, build_faults
 from gguf_tools.checks.verification.values import file_weights
 from gguf_tools.errors import OptionError, UnsupportedError, some_of
@@ -20,6 +27,7 @@ from gguf_tools.options import Choices, PathLike, Running
 from gguf_tools.output import usable_cores
 from gguf_tools.progress import Watch
 from gguf_tools.storage import Reader
+from gguf_tools.targets.adapters import judges
 from gguf_tools.targets.builds import known_builds
 from gguf_tools.targets.releases import NEWEST, is_built_in
 from gguf_tools.targets.target import Target, resolve_target
@@ -48,8 +56,9 @@ def verify(source: PathLike, out: PathLike, choices: Choices, run: RunOn, work: 
 
 def _verify(source: PathLike, out: PathLike, choices: Choices, run: RunOn, work: Running, watch: Watch) -> Verification:
     header = read_file(Path(out))
-    if header.architecture == PROJECTOR and run.runtime is not None:
-        raise OptionError(f"--runtime: runs language models, but {out} is a projector. Leave the flag out.")
+    if run.runtime is not None and (header.architecture == PROJECTOR or is_adapter_file(header)):
+        raise OptionError(f"--runtime: runs language models, and {out} is none. Leave the flag out.")
+    choices = as_the_file_implies(source, choices, header)
     recorded = header.get("gguf_tools.target")
     made_for = recorded if isinstance(recorded, str) and is_built_in(recorded) else None
     # The user's, or else the one that the file was made for, unless a runtime is there to be asked.
@@ -58,7 +67,7 @@ def _verify(source: PathLike, out: PathLike, choices: Choices, run: RunOn, work:
     runtime = None if run.runtime is None else find_runtime(run.runtime, Watch(cancel=watch.cancel), run.timeout)
     with runtime or nullcontext() as running:
         chosen = running.find_device(run.device) if running else CPU
-        checks = _Checks(read_reference(source, choices.reading, header, watch), header, work.threads or usable_cores())
+        checks = _Checks(read_reference(source, choices, header, watch), header, work.threads or usable_cores())
         checks.metadata()
         # Other converters keep every weight as it is stored, as we do for the newest build.
         checks.faults += type_faults(source, choices, header, made_for or NEWEST)
@@ -138,7 +147,8 @@ class _Checks:
         if not target and isinstance(contents, ProjectorContents) and contents.scaled:  # which is wrong on any build
             target = resolve_target(NEWEST)
         if target:
-            self.faults += build_faults(contents, target.builds)
+            builds = judges(target, contents.architecture) if is_adapter_file(self.header) else target.builds
+            self.faults += build_faults(contents, builds)
         elif unfit := [
             each
             for each in map(contents.verdict, known_builds(contents.architecture))
