@@ -99,7 +99,9 @@ def is_adapter_file(header: Header) -> bool:
 
 def read_contents(header: Header, base: Header | None = None) -> Contents | ProjectorContents | AdapterContents:
     if is_adapter_file(header):
-        return AdapterContents(header.architecture, header.metadata, header.tensors, base and side_scales(base))
+        return AdapterContents(
+            header.architecture, header.metadata, header.tensors, side_scales(base) if base else None
+        )
     if header.architecture != PROJECTOR:
         return Contents.read(header)
     scaled = [name for name, scales in side_scales(header).items() if not all(map(is_trivial, scales))]

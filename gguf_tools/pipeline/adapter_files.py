@@ -65,23 +65,27 @@ def _on_a_checkpoint(origin: Origin, reading: Reading) -> tuple[Base, Model]:
 
 
 def _on_a_file(origin: Origin, reading: Reading) -> tuple[Base, Model]:
-    """The file has no config, so each family of its architecture is tried on the one that its keys imply."""
     assert origin.file
     header = read_file(origin.file)
     file = read_gguf_model(header, traits_of(header.architecture))
-    config = implied_config(file, header.label)
-    for family in all_families():
-        if family.has_layers and family.architecture == file.architecture and _gives(family, config, file):
-            adapted = _adapted(family, _stand_ins(family, config), origin, config, reading)[1]
-            for name, weight in adapted.slots.items():
-                if is_adapted(weight) and any(piece.was_multiplied for piece in weight.pieces):
-                    raise UnsupportedError(
-                        f"{name}: has a number of the base's config in it, which {header.label} does not record. "
-                        f"{GIVE_THE_CHECKPOINT}"
-                    )
-            return Base(file), adapted
+    family, config = family_of_file(file, header.label)
+    adapted = _adapted(family, _stand_ins(family, config), origin, config, reading)[1]
+    for name, weight in adapted.slots.items():
+        if is_adapted(weight) and any(piece.was_multiplied for piece in weight.pieces):
+            raise UnsupportedError(
+                f"{name}: has a number of the base's config in it, which {header.label} does not record. "
+                f"{GIVE_THE_CHECKPOINT}"
+            )
+    return Base(file), adapted
+
+
+def family_of_file(file: Model, label: str) -> tuple[Family, Settings]:
+    """It has no config, so each family of its architecture is tried on the one that its keys imply."""
+    for family in (each for each in all_families() if each.has_layers and each.architecture == file.architecture):
+        if _gives(family, config := implied_config(file, label, family.tiny), file):
+            return family, config
     raise UnsupportedError(
-        f"--base: {header.label} does not say enough of the checkpoint that it was made from. {GIVE_THE_CHECKPOINT}"
+        f"--base: {label} does not say enough of the checkpoint that it was made from. {GIVE_THE_CHECKPOINT}"
     )
 
 

@@ -18,6 +18,7 @@ class Workload(NamedTuple):
     quantized: str | None = None  # by llama-quantize, after the peer
     cold: bool = False
     synced: bool = False  # also timed with the output synced
+    rank: int = 0  # of an adapter on every matrix, which PEFT merges and saves before the peer runs
 
 
 Q8_0, BF16 = ("--outtype", "q8_0"), ("--outtype", "bf16")
@@ -31,6 +32,7 @@ WORKLOADS = {
     "BF16 to BF16": Workload(("bf16", "dense", 8), BF16, BF16, synced=True),
     "BF16 to Q8_0": Workload(("bf16", "dense", 8), Q8_0, Q8_0),
     "BF16 to Q4_K_M": Workload(("bf16", "dense", 8), ("--outtype", "q4_k_m"), BF16, "Q4_K_M"),
+    "BF16 and a LoRA to Q8_0": Workload(("bf16", "dense", 8), Q8_0, Q8_0, rank=16),
 }
 
 
@@ -49,7 +51,13 @@ def measure(settings, names):
 
 def _race(workload, folder, outputs, settings):
     out = outputs / "out.gguf"
-    ours = [*OURS, folder, out, *workload.ours]
+    ours, merging, whole = [*OURS, folder, out, *workload.ours], [], folder
+    if workload.rank:
+        elsewhere("merging.make_adapter", folder, adapter := folder.with_name("adapter"), workload.rank)
+        ours += "--adapter", adapter
+        merging = [
+            [sys.executable, Path(__file__).with_name("merging.py"), folder, adapter, whole := outputs / "merged"]
+        ]
     outputs.mkdir(parents=True, exist_ok=True)
     Contender([[*ours, "--no-sync"]], 1).run()  # warms the page cache and compiles the kernels
     sizes = {"input": sum(path.stat().st_size for path in folder.glob("*.safetensors")), "output": out.stat().st_size}
@@ -60,7 +68,7 @@ def _race(workload, folder, outputs, settings):
     contenders = {"floor": Contender([floor], runs, before=before)}
     contenders["ours"] = Contender([[*ours, "--no-sync"]], runs, before=before)
     if settings.peer and (settings.quantize or not workload.quantized):
-        steps = [[sys.executable, settings.peer, folder, "--outfile", out, *workload.peer]]
+        steps = [*merging, [sys.executable, settings.peer, whole, "--outfile", out, *workload.peer]]
         steps += [[settings.quantize, out, outputs / "small.gguf", workload.quantized]] if workload.quantized else []
         contenders["peer"] = Contender(steps, settings.slow_runs, before=before)
     results = sizes | race(contenders, outputs)

@@ -1,6 +1,7 @@
 // Asks one llama.cpp build what it makes of a GGUF file. Compiled against each build's own header.
 //
 //   judge logits MODEL CONTEXT       int32 ids on stdin        -> float32 [ids, vocabulary] on stdout
+//   judge logits MODEL CONTEXT LORA  the same, with an adapter's file
 //   judge gpu-logits MODEL CONTEXT   the same, with every layer on the build's GPU device
 //   judge tokenize MODEL SPECIAL     NUL-ended texts on stdin  -> one line of ids per text
 //   judge stops MODEL 0                                        -> the ids that end generation
@@ -12,7 +13,7 @@
 
 #include "llama.h"
 
-static int logits(llama_model *model, int context) {
+static int logits(llama_model *model, int context, const char *lora) {
     std::string input(std::istreambuf_iterator<char>(std::cin), {});
     const auto *ids = reinterpret_cast<const llama_token *>(input.data());
     const int count = input.size() / sizeof(llama_token);
@@ -26,6 +27,11 @@ static int logits(llama_model *model, int context) {
     params.type_k = params.type_v = GGML_TYPE_F32;
     llama_context *session = llama_init_from_model(model, params);
     if (!session) return 1;
+    if (lora) {
+        llama_adapter_lora *adapter = llama_adapter_lora_init(model, lora);
+        float share = 1;
+        if (!adapter || llama_set_adapters_lora(session, &adapter, 1, &share)) return 1;
+    }
 
     llama_batch batch = llama_batch_init(count, 0, 1);
     batch.n_tokens = count;
@@ -59,7 +65,7 @@ static int stops(const llama_vocab *vocab) {
 }
 
 int main(int argc, char **argv) {
-    if (argc != 4) return 2;
+    if (argc < 4) return 2;
     const std::string question = argv[1];
     const int number = std::stoi(argv[3]);
     llama_backend_init();
@@ -68,7 +74,7 @@ int main(int argc, char **argv) {
     params.vocab_only = question == "tokenize" || question == "stops";
     llama_model *model = llama_model_load_from_file(argv[2], params);
     if (!model) return 1;
-    if (!params.vocab_only) return logits(model, number);
+    if (!params.vocab_only) return logits(model, number, argv[4]);
     const llama_vocab *vocab = llama_model_get_vocab(model);
     return question == "tokenize" ? tokenize(vocab, number) : stops(vocab);
 }

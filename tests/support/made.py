@@ -10,6 +10,7 @@ from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
+from tests.peft_runs.table import CASES as ADAPTERS
 from tests.support.corpus import ROOT
 from tests.support.runtimes import CACHE
 from tests.towers.make import make as make_with_towers
@@ -64,3 +65,11 @@ def tower_model(case, seed=0):
     """These are made from the zoo's parts, so they lie inside its generation, and in one of their own."""
     place = f"towers-{_digest(('tests/towers',), ('pillow',))}-{seed}/{case}"
     return made_once(place, lambda folder: make_with_towers(case, folder, seed))
+
+
+def adapter_and_base(name, seed=0):
+    from tests.peft_runs.make import make  # which imports PEFT
+
+    base = zoo_model(ADAPTERS[name].base, ADAPTERS[name].encoding, seed)
+    place = f"adapters-{_digest(('tests/peft_runs',), ('peft',))}-{seed}/{name.replace(' ', '-')}"
+    return made_once(place, lambda folder: make(name, folder, base, seed)), base

@@ -29,8 +29,9 @@ class Runtime:
         """A conda prefix with bin/, or an unpacked and importable llama-cpp-python with vendor/llama.cpp."""
         return HOME / self.name
 
-    def logits(self, model, ids, context=512):
-        answer = self._ask("logits", model, max(context, len(ids)), np.asarray(ids, np.int32).tobytes())
+    def logits(self, model, ids, context=512, adapter=None):
+        data, more = np.asarray(ids, np.int32).tobytes(), [adapter] if adapter else []
+        answer = self._ask("logits", model, max(context, len(ids)), data, *more)
         return np.frombuffer(answer, np.float32).reshape(len(ids), -1)
 
     def tokenize(self, model, texts, add_special=False):
@@ -40,8 +41,10 @@ class Runtime:
     def stops(self, model):
         return set(map(int, self._ask("stops", model, 0, b"").split()))
 
-    def _ask(self, question, model, number, data):
-        done = subprocess.run([self.home / "judge", question, model, str(number)], input=data, capture_output=True)
+    def _ask(self, question, model, number, data, *more):
+        done = subprocess.run(
+            [self.home / "judge", question, model, str(number), *more], input=data, capture_output=True
+        )
         if done.returncode:
             raise RuntimeRefusedError(f"{self.name}: {done.stderr.decode(errors='replace')[-1500:]}")
         return done.stdout

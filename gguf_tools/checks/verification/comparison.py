@@ -18,6 +18,7 @@ from gguf_tools.findings import Fault
 from gguf_tools.progress import Watch, on_threads
 from gguf_tools.storage import FLOATS, Array, Reader
 from gguf_tools.weights.headroom import MOST_HALVINGS
+from gguf_tools.weights.merged import updates_of
 
 SAMPLE_VALUES = 2048  # by which an expert is recognized
 SMALLEST_E4M3 = 2.0**-9
@@ -146,7 +147,8 @@ def _tolerance(pair: Pair) -> Tolerance:
     )
     earlier = min((kind for kind in pair.earlier if {kind.name} != source), key=bits_of, default=None)
     arithmetic = 0 if is_copy else COMPUTED if "" in source else DECODED
-    return Tolerance(kind, source, arithmetic, _shift_step(pair, source, kind), earlier, pair.is_weighted)
+    is_a_sum = any(map(updates_of, pair.expected.pieces))
+    return Tolerance(kind, source, arithmetic, _shift_step(pair, source, kind), earlier, pair.is_weighted, is_a_sum)
 
 
 def _shift_step(pair: Pair, source: set[str], kind: ggml.TensorType) -> float:

@@ -95,7 +95,8 @@ def _adapter_reference(source: PathLike, choices: Choices, file: Header) -> Refe
     slots = {tensor.name: tensor.weight for tensor in plan.tensors}
     if isinstance(alpha, float) and alpha:
         slots |= {name: up.times(up.shape[-1] / alpha) for name, up in slots.items() if name.endswith("lora_b")}
-    metadata = {key: value for key, value in plan.metadata.items() if key.startswith("adapter.alora.")}
+    metadata = {key: value for key, value in plan.metadata.items() if key.startswith("adapter.")}
+    metadata |= {"adapter.lora.alpha": alpha} if isinstance(alpha, float) else {}
     return Reference(opened.folder.label, Model(plan.architecture, metadata, slots, 0))
 
 

@@ -83,6 +83,7 @@ class Tolerance:
     shift_step: float = 0  # between its smallest values, if a power of two may have moved into a side scale
     earlier: ggml.TensorType | None = None  # the coarsest other type that it has been through
     is_weighted: bool = False  # by an importance matrix, which may sacrifice any value of a column that is never used
+    is_a_sum: bool = False  # so that a small value has the error of its larger terms
 
     @property
     def nmse(self) -> float:
@@ -100,7 +101,7 @@ class Tolerance:
     def bounds(self, blocks: Array) -> tuple[Array, Array]:
         """`close` and `loose`, for the source's values in rows of `block`."""
         sizes, name = np.abs(blocks), self.kind.name
-        slack = self.arithmetic * sizes + self._shifted(sizes)
+        slack = self.arithmetic * (sizes.max() if self.is_a_sum else sizes) + self._shifted(sizes)
         if name in FLOAT_FORMATS and not self.earlier:
             precision, smallest = FLOAT_FORMATS[name]
             half_steps = np.ldexp(np.sign(sizes), np.frexp(sizes)[1] - precision - 1)

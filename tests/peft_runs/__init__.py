@@ -1,0 +1,1 @@
+"""Adapters that PEFT makes for models of the zoo, with its own logits as the reference."""
