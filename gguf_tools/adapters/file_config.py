@@ -46,7 +46,7 @@ WORDS = {
 
 def implied_config(model: Model, label: str, example: Mapping[str, Any]) -> Settings:
     """`example` is a config of the family, and lends the flags that only one value of is allowed."""
-    values = {key: value for key, value in example.items() if isinstance(value, bool | str)}
+    values: dict[str, Any] = {key: value for key, value in example.items() if isinstance(value, bool | str)}
     for key, words in WORDS.items():
         value = model.value(key)
         if isinstance(value, np.ndarray):  # with a number for each layer, or zero where it has no such part

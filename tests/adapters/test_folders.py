@@ -46,7 +46,8 @@ def configure(folder, **settings):
 
 def test_the_base_is_by_default_the_one_that_it_names(adapter, expected, tmp_path):
     assert "Wrote" in run(adapter, tmp_path, check=True).stdout
-    assert gguf_data(out := tmp_path / "Tuned-F32-LoRA.gguf") == expected
+    out = tmp_path / "Tuned-F32-LoRA.gguf"
+    assert gguf_data(out) == expected
     keys = gguf_metadata(out)
     assert (keys["general.type"], keys["adapter.type"], keys["general.architecture"]) == ("adapter", "lora", "llama")
     assert not any(key.startswith(("tokenizer.", "llama.")) for key in keys)
