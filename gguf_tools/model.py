@@ -38,6 +38,7 @@ class Traits:
     """All that planning, repair and the checks may know of an architecture. It is true of any converter's files."""
 
     runtime: str | None = None  # that loads it, if not llama.cpp; it gets ordinary types and no side tensors
+    only_embeds: bool = False  # it gives vectors or scores, and no logits
     allowed_types: Mapping[str, tuple[TensorType, ...]] = field(default_factory=dict)  # the last is the fallback
     own_scales: tuple[str, ...] = ()  # parameters in a scale's slot, which every build applies
     is_70b: Callable[["Model"], bool] = lambda _: False  # as llama-quantize's mixes understand it

@@ -25,6 +25,8 @@ SPREAD = 4  # by default, one in so many of the further cases runs
 
 # Families that have no row. Their own tests build their models.
 WITHOUT_A_ROW = {"Mllama", "Phi-4-multimodal", "Whisper"}
+WITHOUT_A_ROW |= {"BERT", "RoBERTa", "XLM-RoBERTa", "CamemBERT", "DistilBERT", "NomicBERT", "Jina Embeddings v3"}
+WITHOUT_A_ROW |= {"EuroBERT", "ModernBERT", "ModernBERT classifier", "EmbeddingGemma", "EmbeddingGemma 2"}
 
 FAMILIES = json.loads(run("architectures", "--json", check=True).stdout)["families"]
 CLASSES = {name for family in FAMILIES for name in family["classes"]}

@@ -143,7 +143,7 @@ class Decoder(Family):
         if self.mtp:
             self.mtp(net, layers)
         keys = {f"{self.architecture}.{key}": value for key, value in net.keys.items()}
-        return Model(self.architecture, keys, net.slots, net.vocabulary, self.traits)
+        return Model(self.architecture, keys | net.metadata, net.slots, net.vocabulary, self.traits)
 
     def _network(self, source: Scope, config: Settings) -> Network:
         config.expect("is_causal", True)

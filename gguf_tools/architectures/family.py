@@ -6,9 +6,11 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, ClassVar, Self
 
 from gguf_tools.architectures.parts.towers import Tower
+from gguf_tools.architectures.pooling import add_pooling, names_a_classifier, without_need_of_a_head
 from gguf_tools.architectures.scope import ConfigLedger, Ledger, Scope
 from gguf_tools.model import Model, Traits
 from gguf_tools.options import Reading
+from gguf_tools.sources.module_folders import MODULES
 from gguf_tools.storage import Folder, Settings
 from gguf_tools.tokenizer import Tokenizer, TokenizerFiles, read_tokenizer
 from gguf_tools.weights import Inventory
@@ -32,6 +34,10 @@ class Family(ABC):
     def has_projector(self) -> bool:
         return bool(self.towers) and all(tower.encoder for tower in self.towers)
 
+    def generates(self, folder: Folder, config: Settings) -> bool:
+        """Or else the model embeds or scores texts."""
+        return not (self.traits.only_embeds or MODULES in folder or names_a_classifier(config))
+
     @abstractmethod
     def describe(self, source: Scope, config: Settings) -> Model:
         """Takes each stored weight for its slot, or drops it with a reason."""
@@ -42,7 +48,8 @@ class Family(ABC):
 
 def map_model(family: Family, inventory: Inventory, folder: Folder, config: Settings, reading: Reading) -> Model:
     ledger = Ledger(inventory, folder, reading.mtp)
-    model = family.describe(Scope(ledger), config)
+    model = family.describe(Scope(ledger), without_need_of_a_head(ledger, config))
+    add_pooling(model, ledger, config)
     ledger.close(reading.drop)
     model.dropped |= inventory.dropped
     model.warnings += ledger.warnings
@@ -55,6 +62,7 @@ def outline_model(family: Family, folder: Folder, config: Settings, reading: Rea
     """From the config alone, with stand-ins for the weights."""
     ledger = ConfigLedger(folder, reading.mtp, lists_experts=False)
     model = family.describe(Scope(ledger), config)
+    add_pooling(model, ledger, config)
     model.warnings += ledger.warnings
     return model
 

@@ -12,6 +12,7 @@ from typing import Any
 
 from gguf_tools.architectures import families
 from gguf_tools.architectures.family import Family
+from gguf_tools.architectures.pooling import CLASSIFIER
 from gguf_tools.errors import OptionError, UnsupportedError
 from gguf_tools.model import Traits
 from gguf_tools.storage import Settings
@@ -57,6 +58,10 @@ def find_family(config: Settings, chosen: str | None = None) -> Family:
     refusal = (
         f"config.json: the architecture {name} is not supported; `gguf-convert architectures` lists those that are."
     )
+    if of_type and name.endswith(CLASSIFIER):
+        raise UnsupportedError(
+            f"{refusal} Its head that scores a text cannot be kept in a file of {of_type.architecture}."
+        )
     # Without code of its own, transformers would load it as that model type. A name's likeness proves nothing.
     if of_type and "auto_map" not in config and not OTHER_HEAD.search(name):
         raise UnsupportedError(

@@ -3,10 +3,12 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from gguf_tools import limits
+from gguf_tools.architectures.modules import Modules, read_modules
 from gguf_tools.errors import ConversionError, Problems, SourceError
 from gguf_tools.storage import Folder, Reader
 from gguf_tools.weights import Inventory, Weight, computed, stack
@@ -26,6 +28,10 @@ class Ledger:
         self.problems = Problems()
         self.invented = 0  # rows of stand-ins; reordering them takes memory, and only the config vouches for them
         self.warnings: list[str] = []
+
+    @cached_property
+    def modules(self) -> Modules:
+        return read_modules(self.folder)
 
     def take(self, name: str, shape: tuple[int, ...]) -> Weight:
         """Goes on with a stand-in after a problem, so that the user hears of them all at once."""

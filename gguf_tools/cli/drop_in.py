@@ -28,7 +28,6 @@ LACKING = {
     "--dspark": "exports a draft model alone",
     "--ple-only": "exports the per-layer embeddings alone",
     "--no-ple": "leaves out the per-layer embeddings",
-    "--sentence-transformers-dense-modules": "is for embedding models",
     "--fuse-gate-up-exps": "fuses the experts' projections",
     "--fuse-qkv": "fuses the attention's projections",
     "--target-model-dir": "is for draft models",
@@ -78,6 +77,7 @@ def _parser() -> argparse.ArgumentParser:
         "--print-supported-models": "list the classes that can be converted",
         "--verbose": "list every tensor",
         "--mistral-format": "read params.json and consolidated.safetensors, even beside transformers' files",
+        "--sentence-transformers-dense-modules": "accepted: an embedder's dense modules are always kept",
         "--use-temp-file --no-lazy --disable-mistral-community-chat-template": "accepted, and without effect",
     }.items():
         add(*flags.split(), action="store_true", help=meaning)

@@ -140,7 +140,8 @@ def _read_checkpoint(
 def _read_tokenizer(folder: Folder, config: Settings, family: Family, size: int, reading: Reading) -> Tokenizer:
     elsewhere = reading.tokenizer
     home = open_folder(elsewhere, reading.stream) if elsewhere else folder
-    tokenizer = family.tokenizer(TokenizerFiles.open(home, config, reading.pre_tokenizer, folder), size)
+    files = TokenizerFiles.open(home, config, reading.pre_tokenizer, folder)
+    tokenizer = family.tokenizer(replace(files, generates=family.generates(folder, config)), size)
     return replace(tokenizer, warnings=[*tokenizer.warnings, *home.notes]) if elsewhere else tokenizer
 
 

@@ -12,9 +12,10 @@ from gguf_tools.planning.imatrix import Imatrix, read_imatrix
 from gguf_tools.targets.target import resolve_target
 from gguf_tools.weights import Weight
 
-# llama.cpp computes with these in F32: norms, routers, convolutions and position tables.
+# llama.cpp computes with these in F32: norms, routers, convolutions and position tables. A classifier is tiny.
 ALWAYS_F32 = re.compile(
-    r"(_norm|ffn_gate_inp(_shexp)?|ssm_conv1d\w*|shortconv\.conv|indexer\.proj|position_embd|token_types)\.weight$"
+    r"(_norm|ffn_gate_inp(_shexp)?|ssm_conv1d\w*|shortconv\.conv|indexer\.proj|position_embd|token_types"
+    r"|^cls(\.output)?)\.weight$"
 )
 
 

@@ -11,6 +11,7 @@ from gguf_tools.options import HUB_ID, InMemory, PathLike, is_hub_id, is_url
 from gguf_tools.sources.consolidated import PARAMS, as_config, is_consolidated, with_usual_scales, with_usual_tokenizer
 from gguf_tools.sources.local import local_folder
 from gguf_tools.sources.memory import memory_folder
+from gguf_tools.sources.module_folders import module_tensors
 from gguf_tools.sources.shards import read_tensors
 from gguf_tools.sources.wrappers import unwrapped
 from gguf_tools.storage import Folder, Settings, StoredTensor
@@ -29,7 +30,7 @@ def open_checkpoint(folder: Folder, tensors: dict[str, StoredTensor] | None = No
     tensors = with_usual_scales(tensors) if is_consolidated(folder) else tensors
     beside = "adapter_config.json" in folder
     warnings = ("The LoRA adapter beside the weights was not applied. Merge it first, if it is not merged.",) * beside
-    return Checkpoint(unwrapped(tensors), header_notes, warnings)
+    return Checkpoint(unwrapped(tensors) | module_tensors(folder), header_notes, warnings)
 
 
 def read_config(folder: Folder, overrides: Mapping[str, Any]) -> Settings:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from gguf_tools.errors import SourceError, some_of
+from gguf_tools.sources.module_folders import module_files
 from gguf_tools.storage import Blob, Folder, LocalFile
 from gguf_tools.storage.text import as_utf8
 
@@ -21,6 +22,7 @@ def local_folder(path: Path) -> Folder:
             raise SourceError(f"{path}: does not exist. Give the folder that holds config.json and the weights.")
         folder = _snapshot(path) if path.is_dir() else path.parent
         files = _list(folder) | {f"{TEMPLATES}/{name}": file for name, file in _list(folder / TEMPLATES).items()}
+        files |= {name: LocalFile(file) for name, file in module_files(folder).items()}
         notes = adapter_notes(as_utf8(found.parent.name) for found in sorted(folder.glob(f"*/{ADAPTER}")))
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", None) or error

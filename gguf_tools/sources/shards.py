@@ -97,7 +97,8 @@ def _find_format(folder: Folder) -> Format:
     if is_consolidated(folder):
         present = [name for name in folder.files if name.startswith(STEM) and name.endswith(".safetensors")]
         return Format(f"{STEM}.safetensors", f"{STEM}.safetensors.index.json", present, read_header)
-    present = [name for name in folder.files if name.endswith(".safetensors") and not name.startswith(NOT_THE_MODEL)]
+    own = (name for name in folder.files if "/" not in name and not name.startswith(NOT_THE_MODEL))
+    present = [name for name in own if name.endswith(".safetensors")]
     pickled = [name for name in folder.files if name.startswith("pytorch_model") and name.endswith(".bin")]
     if present or not (pickled or PICKLED_INDEX in folder):
         return Format(SINGLE, INDEX, present, read_header)

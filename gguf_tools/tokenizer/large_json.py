@@ -33,12 +33,12 @@ def read_with_merges(folder: Folder, file: str) -> tuple[dict[str, Any], Merges 
     content = parse_object(decode_text(rest, file), file)
     model = Settings(content, file).section("model")
     implied = "Unigram" if isinstance(model.values.get("vocab"), list) else "BPE"  # early files name no type
-    kind = model.text("type", implied)
-    if kind == "Unigram":
+    kind = model.text("type", "WordPiece" if "max_input_chars_per_word" in model else implied)
+    if kind in ("Unigram", "WordPiece"):
         return content, None
     if kind != "BPE":
         way_out = "If it has such a form, pass --tokenizer DIR."
-        raise model.unsupported("type", "only BPE and Unigram are supported", way_out)
+        raise model.unsupported("type", "only BPE, Unigram and WordPiece are supported", way_out)
     last, merges = model.values.get("merges"), Merges(file)
     if rest is data:
         return content, merges.extend(last)

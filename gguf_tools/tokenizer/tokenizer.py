@@ -21,8 +21,10 @@ from gguf_tools.tokenizer import (
     tiktoken_model,
     tokenizer_json,
     vocab_and_merges,
+    wordpiece,
 )
 from gguf_tools.tokenizer.chat_templates import read_chat_templates
+from gguf_tools.tokenizer.framing import Framing
 from gguf_tools.tokenizer.merges import NEVER_MERGED
 from gguf_tools.tokenizer.names import CHARACTER_LEVEL, check_rule_name
 from gguf_tools.tokenizer.specials import KEYS, Specials, suppressed_ids
@@ -37,6 +39,7 @@ FORMATS = {
     "vocab.json": vocab_and_merges,
     "*.tiktoken": tiktoken_model,
     "spiece.model": sentencepiece_model,
+    "vocab.txt": wordpiece,
 }
 GENERATION = "generation_config.json"
 
@@ -59,6 +62,7 @@ class TokenizerFiles:
     generation: Settings
     config: Settings  # the model's
     pre: str | None  # the user's choice of a splitting rule
+    generates: bool = True  # or else the model embeds or scores texts
 
     @classmethod
     def open(cls, folder: Folder, config: Settings, pre: str | None = None, model_folder: Folder | None = None) -> Self:
@@ -103,7 +107,9 @@ def read_tokenizer(files: TokenizerFiles, size: int, vocabulary: Vocabulary | No
     """`size` is the number of the embedding's rows. A family may have read and changed the vocabulary already."""
     vocabulary, config = vocabulary or files.vocabulary(), files.config
     configs = [files.generation, config, config.section(config.spelling("text_config", "llm_config"))]
-    specials = Specials(vocabulary, size, files.settings, configs).metadata()
+    specials = (Specials if files.generates else Framing)(vocabulary, size, files.settings, configs).metadata()
+    if vocabulary.model == wordpiece.ALGORITHM:
+        wordpiece.finish(vocabulary, files.generates)
     metadata = vocabulary_keys(vocabulary, size) | specials | read_chat_templates(files.folder, files.settings)
     metadata["tokenizer.ggml.clean_spaces"] = files.settings.flag("clean_up_tokenization_spaces", False)
     if suppressed := suppressed_ids(files.generation, "suppress_tokens", size):

@@ -1,9 +1,9 @@
-"""tokenizer.json: byte-level BPE, BPE on characters, or Unigram."""
+"""tokenizer.json: byte-level BPE, BPE on characters, Unigram, or WordPiece."""
 
 from gguf_tools.errors import UnsupportedError, some_of
 from gguf_tools.storage import Folder, Settings
 from gguf_tools.storage.text import check_depth
-from gguf_tools.tokenizer import character_bpe, unigram_json
+from gguf_tools.tokenizer import character_bpe, unigram_json, wordpiece
 from gguf_tools.tokenizer.large_json import read_with_merges
 from gguf_tools.tokenizer.splitting import WAY_OUT, find_rule, patterns_of, steps_of, unsupported_step
 from gguf_tools.tokenizer.vocabulary import AddedToken, Vocabulary, tokens_by_id
@@ -19,14 +19,17 @@ def read(folder: Folder, file: str, pre: str | None) -> Vocabulary:
     check_depth([content.get(stage) for stage in ("normalizer", "pre_tokenizer", "post_processor")], file)
     root = Settings(content, file)
     model = root.section("model")
-    model.expect("continuing_subword_prefix", "")
+    is_wordpiece = merges is None and isinstance(model.values.get("vocab"), dict)
+    model.expect("continuing_subword_prefix", "##" if is_wordpiece else "")
     model.expect("end_of_word_suffix", "")
     added = [AddedToken.read(token) for token in root.sections("added_tokens")]
     normalizers = steps_of(root.section("normalizer"), "normalizers")
     splitters = steps_of(root.section("pre_tokenizer"), "pretokenizers")
     is_byte_level = any(step.text("type") == "ByteLevel" for step in splitters)
 
-    if merges is None:
+    if is_wordpiece:
+        vocabulary = wordpiece.from_json(folder, model, normalizers + splitters, pre)
+    elif merges is None:
         vocabulary = unigram_json.read(model, normalizers + splitters, pre)
     else:
         tokens = tokens_by_id(content["model"].pop("vocab", None), file)
@@ -34,7 +37,7 @@ def read(folder: Folder, file: str, pre: str | None) -> Vocabulary:
         vocabulary.roles["unk"] = model.text("unk_token", "")
         if not is_byte_level:
             character_bpe.follow(vocabulary, model, normalizers, splitters, pre, added)
-    vocabulary.frame = _frame(root)
+    vocabulary.frame, vocabulary.post_processor = _frame(root), root.section("post_processor")
     vocabulary.add(added, replace=True)
     _warn_of_other_matching(vocabulary, root.sections("added_tokens"), normalizers)
     if vocabulary.is_byte_level and pre is None:

@@ -43,6 +43,7 @@ class Vocabulary:
     roles: dict[str, str] = field(default_factory=dict)  # such as bos and unk, unless the configs name others
     adds_bos: bool = False  # unless `frame` or the configs say otherwise
     frame: tuple[list[int], list[int]] | None = None  # the ids put before and after a text, if the file says
+    post_processor: Settings | None = None  # of a tokenizer.json
     added: dict[str, AddedToken] = field(default_factory=dict)  # by text
     is_byte_level: bool = True  # its ordinary tokens are spelled in GPT-2's alphabet
     stops: list[int] = field(default_factory=list)  # besides those that the configs name

@@ -113,7 +113,7 @@ def test_a_rule_that_llama_cpp_lacks_is_refused_and_can_be_overruled(bpe, out):
         ("pre_tokenizer", {"type": "ByteLevel", "add_prefix_space": True}, "add_prefix_space"),
         ("pre_tokenizer", {"type": "ByteLevel", "add_prefix_space": False, "use_regex": False}, "by nothing"),
         ("pre_tokenizer", {"type": "Metaspace", "replacement": "▁"}, "neither byte-level"),
-        ("model", {"type": "WordPiece", "vocab": {}}, "only BPE and Unigram"),
+        ("model", {"type": "WordLevel", "vocab": {}}, "only BPE, Unigram and WordPiece"),
     ],
 )
 def test_other_pipelines_are_refused(bpe, stage, step, mention):

@@ -2,6 +2,7 @@
 
 from gguf_tools.architectures.decoder import TINY_MIXTURE, Decoder, Frame
 from gguf_tools.architectures.parts.attention import Attention
+from gguf_tools.architectures.parts.classifiers import ScoringFrame
 from gguf_tools.architectures.parts.experts import ALL_LAYERS_ROUTE, Experts, Mixture, Router, SharedExperts
 from gguf_tools.architectures.parts.feed_forward import FeedForward
 from gguf_tools.architectures.parts.general import PRE_NORMS, Fixed
@@ -58,10 +59,11 @@ QWEN2_MOE = Decoder(
 QWEN3 = Decoder(
     "Qwen3",
     "qwen3",
-    ["Qwen3ForCausalLM"],
+    ["Qwen3ForCausalLM", "Qwen3ForSequenceClassification"],
     ["qwen3"],
     defaults=DEFAULTS | {"head_dim": 128},
     parts=[PRE_NORMS, Attention(qk_norm="head"), Rotary(), NoWindow(slides_in_some_layer), FeedForward()],
+    frame=ScoringFrame(),
 )
 QWEN3_MOE = Decoder(
     "Qwen3-MoE",

@@ -27,6 +27,7 @@ class Network:
     centred_norms: bool  # their weights are stored as distances from one
     norm_bias: bool
     keys: Metadata = field(default_factory=dict)  # without the architecture's name
+    metadata: Metadata = field(default_factory=dict)  # the keys that do not go under that name
     slots: dict[str, Weight] = field(default_factory=dict)
     _known: dict[object, Any] = field(default_factory=dict)
 

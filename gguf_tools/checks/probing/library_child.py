@@ -16,6 +16,7 @@ from ctypes import POINTER, c_bool, c_char, c_char_p, c_int32, c_size_t, c_uint3
 from typing import Any, ClassVar
 
 MOST_TOKENS = 16  # of a prompt
+RANKING = 4  # the pooling that ends in a classifier
 GPU_KINDS = (1, 2)  # discrete and integrated
 FLOAT_FORMATS = {0: "f", 1: "e"}  # by ggml's type
 COMPUTED = 16  # a flag that the nodes of a branch not taken lack: they hold whatever was in memory
@@ -76,6 +77,13 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "batch_get_one": (Batch, c_void_p, c_int32),
     "decode": (c_int32, c_void_p, Batch),
     "get_logits": (c_void_p, c_void_p),
+    "get_memory": (c_void_p, c_void_p),
+    "set_embeddings": (None, c_void_p, c_bool),
+    "pooling_type": (c_int32, c_void_p),
+    "get_embeddings": (c_void_p, c_void_p),
+    "get_embeddings_seq": (c_void_p, c_void_p, c_int32),
+    "model_n_embd_out": (c_int32, c_void_p),
+    "model_n_cls_out": (c_uint32, c_void_p),
 }
 GGML_SIGNATURES: dict[str, tuple[Any, ...]] = {
     "backend_reg_count": (c_size_t,),
@@ -174,6 +182,13 @@ class Llama(Functions):
         ids = (c_int32 * (4 * len(data) + 16))()
         return list(ids[: self.tokenize(vocabulary, data, len(data), ids, len(ids), framed, True)])
 
+    def vectors(self, model: int, session: int, tokens: int) -> tuple[int, int, int]:
+        """Their address, count and width."""
+        if (pooling := self.pooling_type(session)) <= 0:
+            return self.get_embeddings(session), tokens, self.model_n_embd_out(model)
+        width = self.model_n_cls_out(model) if pooling == RANKING else self.model_n_embd_out(model)
+        return self.get_embeddings_seq(session, 0), 1, width
+
     def answer(
         self,
         model: str,
@@ -184,7 +199,7 @@ class Llama(Functions):
         texts: Sequence[str] = (),
         trace: str | None = None,
     ) -> dict[str, Any] | None:
-        """None for a refusal. The prompt's logits go to a file."""
+        """None for a refusal. The prompt's logits go to a file, or an encoder's vectors."""
         with ExitStack() as held:
             parameters = self.model_default_params()
             devices = (c_void_p * 2)(self.ggml.backend_dev_by_name(gpu.encode()) if gpu else None)
@@ -201,6 +216,8 @@ class Llama(Functions):
                 return None
             held.callback(self.free, session)
             self.set_n_threads(session, threads, threads)
+            is_encoder = not self.get_memory(session)
+            self.set_embeddings(session, is_encoder)
 
             ids = self.ids(vocabulary, prompt, framed=True)[:MOST_TOKENS]
             tokens, wanted = (c_int32 * len(ids))(*ids), (c_bool * len(ids))(*[True] * len(ids))
@@ -208,10 +225,14 @@ class Llama(Functions):
             batch.wanted = wanted
             if self.decode(session, batch):
                 return None
+            if is_encoder:
+                address, rows, width = self.vectors(loaded, session, len(ids))
+            else:
+                address, rows, width = self.get_logits(session), len(ids), self.vocab_n_tokens(vocabulary)
             with open("logits", "wb") as file:
-                file.write(ctypes.string_at(self.get_logits(session), 4 * len(ids) * self.vocab_n_tokens(vocabulary)))
+                file.write(ctypes.string_at(address, 4 * rows * width))
             return {
-                "tokens": len(ids),
+                "tokens": rows,
                 "ids": [self.ids(vocabulary, text) for text in texts],
                 "nodes": tracer and tracer.nodes,
             }

@@ -60,7 +60,7 @@ def _measure(runtime: Runtime, families: list[Family], device: Device) -> Build:
     for done, family in enumerate(families):
         runtime.watch.tick(done, len(families))
         model = tiny_model(family)
-        if model.traits.runtime:
+        if model.traits.runtime or (model.traits.only_embeds and not runtime.gives_vectors):
             continue
         found: dict[str, Effect] = {}
         for feature, laid_out in layouts(model):

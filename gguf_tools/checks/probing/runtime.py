@@ -56,6 +56,8 @@ class Node(NamedTuple):
 class Runtime(ABC):
     """Runs models while it is entered. llama.cpp aborts on some files, so it is never in this process."""
 
+    gives_vectors = True  # of a model that has no logits, in their place
+
     def __init__(self, path: Path, watch: Watch, timeout: float | None = None) -> None:
         self.path, self.watch, self.timeout = path, watch, timeout or TIMEOUT_SECONDS
 

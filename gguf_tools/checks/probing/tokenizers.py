@@ -6,14 +6,16 @@ from gguf_tools.checks.probing.specimen import PROMPT
 from gguf_tools.checks.probing.trial import Trial
 from gguf_tools.gguf_file import Metadata
 from gguf_tools.targets.tokenizers import NEWER_TOKENIZERS, WITH_RULES
+from gguf_tools.tokenizer.wordpiece import CASED, LOWERCASE
 
 
 def loaded_tokenizers(trial: Trial) -> frozenset[str]:
     """A build refuses a file whose rule it has no name for."""
     keys = _vocabulary(trial.specimen.model.vocabulary_size)
-    return frozenset(
-        name for name in NEWER_TOKENIZERS if trial.logits({}, keys | {"tokenizer.ggml.pre": name}) is not None
-    )
+    rules = NEWER_TOKENIZERS - {CASED}
+    loaded = {name for name in rules if trial.logits({}, keys | {"tokenizer.ggml.pre": name}) is not None}
+    # Only a build that reads this key minds its type.
+    return frozenset(loaded | {CASED} if trial.logits({}, {f"tokenizer.ggml.{LOWERCASE}": ""}) is None else loaded)
 
 
 def _vocabulary(size: int) -> Metadata:

@@ -18,6 +18,8 @@ LISTED_GPU = re.compile(r"^ +(?!BLAS|ZenDNN|zDNN)(\S+): (.*) \(\d+ MiB", re.MULT
 class Tools(Runtime):
     """`path` is that of llama-results."""
 
+    gives_vectors = False
+
     def gpus(self) -> list[Device]:
         try:
             printed = self._call(RESULTS, "--list-devices")

@@ -18,6 +18,7 @@ from gguf_tools.storage import Folder
 from gguf_tools.tokenizer.merges import Merges
 from gguf_tools.tokenizer.names import merge_alike, split_alike
 from gguf_tools.tokenizer.vocabulary import BYTE_TOKENS
+from gguf_tools.tokenizer.wordpiece import spelled
 
 TOKENS, TYPES = "tokenizer.ggml.tokens", "tokenizer.ggml.token_type"
 BOOKKEEPING = {"general", "gguf_tools"}
@@ -27,7 +28,7 @@ FACTORS = r"rope\.scaling\.factor|\w+_softcapping|(logit|residual|embedding|expe
 UNWANTED = re.compile(rf"\.({FACTORS})$")
 REQUIRED = re.compile(
     rf"\.({FACTORS}|block_count|context_length|embedding_length|head_count|expert_count|expert_used_count"
-    r"|use_(gelu|silu)|projector_type|has_\w+_encoder|image_(mean|std)|n_wa_pattern"
+    r"|use_(gelu|silu)|projector_type|has_\w+_encoder|image_(mean|std)|n_wa_pattern|pooling_type"
     r"|rope\.freq_base|ggml\.(model|tokens|merges|precompiled_charsmap))$"
 )
 # Converters choose these differently, and none changes a logit.
@@ -126,12 +127,17 @@ class SourceTokenizer:
     token: Callable[[int], str | None]
 
     def faults(self, tokens: list[str]) -> Iterator[Fault]:
-        """llama.cpp wants the spaces of an added token spelled out, and in Unigram the bytes that are characters."""
+        """llama.cpp spells some its own way: spaces in added tokens, Unigram's bytes, and all of WordPiece."""
         for number, found in enumerate(tokens):
             expected = self.token(number)
             if not expected or "\0" in expected:  # llama.cpp cannot hold it
                 continue
-            if found not in (expected, expected.replace("▁", " "), chr(BYTE_TOKENS.get(expected, 0))):
+            if found not in (
+                expected,
+                expected.replace("▁", " "),
+                chr(BYTE_TOKENS.get(expected, 0)),
+                spelled(expected),
+            ):
                 detail = f"token {number} is {found[:80]!r}, but the source's tokenizer has {expected[:80]!r}"
                 yield Fault("tokenizer.ggml.tokens", "wrong vocabulary", detail)
                 return

@@ -152,6 +152,10 @@ class _Checks:
     def run(self, runtime: Runtime, device: Device, path: Path, trace: str | None) -> None:
         if other := self.reference.model.traits.runtime:
             raise UnsupportedError(f"--runtime: {path} is for {other}, and not for llama.cpp. Leave the flag out.")
+        if self.reference.model.traits.only_embeds and not runtime.gives_vectors:
+            raise UnsupportedError(
+                f"--runtime: {runtime.path} gives only logits, and {path} has none. Give the folder of a libllama."
+            )
         build = measure(runtime, [self.header.architecture])  # on the CPU: every device runs the same graph
         self.faults += build_faults(Contents.read(self.header), (build,))
         run = Run(runtime, device, path, self.header, self.threads)

@@ -15,6 +15,7 @@ from gguf_tools.sources.hub.download import Download
 from gguf_tools.sources.hub.remote_file import Commit, HubFile, cached_checksum
 from gguf_tools.sources.hub.retries import NETWORK_ERRORS, hub_failure, retry
 from gguf_tools.sources.local import ADAPTER, TEMPLATES, adapter_notes, local_folder
+from gguf_tools.sources.module_folders import MODULE_FILE
 from gguf_tools.storage import Blob, Folder, LocalFile
 
 # The last three come of an answer that is no hub's.
@@ -39,7 +40,7 @@ def hub_folder(name: str, keep: bool) -> Folder:
     files: dict[str, Blob] = {
         file.rfilename: _listed_file(commit, file)
         for file in info.siblings or ()
-        if re.fullmatch(rf"(?:{TEMPLATES}/)?[^./\\][^/\\]*", file.rfilename)
+        if re.fullmatch(rf"(?:{TEMPLATES}/)?[^./\\][^/\\]*", file.rfilename) or MODULE_FILE.fullmatch(file.rfilename)
     }
     places = (file.rfilename.partition("/") for file in info.siblings or ())
     commit.notes.extend(adapter_notes(subfolder for subfolder, _, name in places if name == ADAPTER))
