@@ -56,9 +56,9 @@ class Framing(Specials):
 
     def _around(self, ids: dict[str, int]) -> Around:
         if (processor := self.vocabulary.post_processor) is not None:
-            steps = map(_added_by, steps_of(processor, "processors"))
-            return next(filter(None, steps), Around([], [], []))
-        if (first := self._find("cls")) is not None and "sep" in ids:  # the classes of BERT and of RoBERTa
+            if around := next(filter(None, map(_added_by, steps_of(processor, "processors"))), None):
+                return around
+        elif (first := self._find("cls")) is not None and "sep" in ids:  # the classes of BERT and of RoBERTa
             return Around([first], [ids["sep"]], [ids["sep"]] * (1 if self.vocabulary.merges is None else 2))
         adds_bos = "bos" in ids and self.settings.flag("add_bos_token", self.vocabulary.adds_bos)
         return Around([ids["bos"]] if adds_bos else [], [], [])

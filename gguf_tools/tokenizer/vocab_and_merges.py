@@ -8,10 +8,13 @@ from gguf_tools.tokenizer.vocabulary import Vocabulary, tokens_by_id
 RULE_OF_CLASS = {
     "GPT2Tokenizer": "gpt-2",
     "CodeGenTokenizer": "gpt-2",
+    "RobertaTokenizer": "gpt-2",
     "Qwen2Tokenizer": "qwen2",
     "Qwen3_5Tokenizer": "qwen35",
 }
 CLASS_OF_MODEL = dict.fromkeys(("qwen2", "qwen3", "qwen3_moe", "qwen3_next"), "Qwen2Tokenizer")
+CLASS_OF_MODEL["roberta"] = "RobertaTokenizer"
+ROLES_OF_CLASS = {"RobertaTokenizer": {"cls": "<s>", "sep": "</s>"}}
 
 
 def read(folder: Folder, file: str, pre: str | None) -> Vocabulary:
@@ -19,15 +22,18 @@ def read(folder: Folder, file: str, pre: str | None) -> Vocabulary:
         raise SourceError(f"{folder.label}: has vocab.json but no merges.txt. Download it, or pass --tokenizer DIR.")
     lines = folder.read_text("merges.txt").split("\n")
     merges = Merges("merges.txt").extend([line for line in lines[lines[0].startswith("#version") :] if line])
-    return Vocabulary(
-        file, "gpt2", pre or _rule(folder, file), tokens_by_id(folder.read_table(file), file), merges=merges
-    )
+    tokens, roles = tokens_by_id(folder.read_table(file), file), dict(ROLES_OF_CLASS.get(_class_of(folder), {}))
+    return Vocabulary(file, "gpt2", pre or _rule(folder, file), tokens, merges=merges, roles=roles)
+
+
+def _class_of(folder: Folder) -> str:
+    implied = CLASS_OF_MODEL.get(folder.read_settings("config.json").text("model_type", ""), "")
+    return folder.read_settings("tokenizer_config.json").text("tokenizer_class", implied).removesuffix("Fast")
 
 
 def _rule(folder: Folder, file: str) -> str:
     settings = folder.read_settings("tokenizer_config.json")
-    implied = CLASS_OF_MODEL.get(folder.read_settings("config.json").text("model_type", ""), "")
-    rule = RULE_OF_CLASS.get(settings.text("tokenizer_class", implied).removesuffix("Fast"))
+    rule = RULE_OF_CLASS.get(_class_of(folder))
     if rule is None or settings.flag("add_prefix_space", False):
         raise UnsupportedError(
             f"{file}: does not say how text is split, and tokenizer_config.json names no class that llama.cpp can "

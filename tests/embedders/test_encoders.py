@@ -25,6 +25,7 @@ from tests.support.embedders import (
 from tests.support.files import as_nvfp4, edit_json, edit_tensors, stored_nvfp4
 from tests.support.runtimes import PASSING_NMSE, need
 from tests.support.variants import assert_refused
+from tests.tokenizer.training import runtimes_from
 
 WINDOW = {"num_hidden_layers": 4, "local_attention": 10}
 GEMMA = {"num_hidden_layers": 3, "num_key_value_heads": 2, "head_dim": 32, "sliding_window": 10}
@@ -68,8 +69,7 @@ def test_each_token_has_its_vector(case, tmp_path, out):
     oldest = "latest" if case in ("modernbert-silu", "gemma-2") else "b8819"
     report = assert_gives(states(model), tmp_path, out, oldest)
     assert any("a vector for each token" in warning for warning in report.warnings)
-    if case != "gemma-2":
-        assert_same_ids(tokenizer, out)
+    assert_same_ids(tokenizer, out, runtimes_from(oldest))
     assert gguf_tools.verify(tmp_path, out).faults == ()
 
 
@@ -101,6 +101,14 @@ def test_the_names_of_the_first_checkpoints(tmp_path, out):
             tensors[name.replace("weight", "gamma").replace("bias", "beta")] = tensors.pop(name)
         tensors["embeddings.position_ids"] = np.arange(128)[None]
     assert_gives(states(model), tmp_path, out)
+
+
+def test_roberta_without_a_tokenizer_json(tmp_path, out):
+    build(tmp_path, "RobertaModel", tokenizer := byte_level())
+    (tmp_path / "tokenizer.json").unlink()
+    tokenizer.model.save(str(tmp_path))
+    gguf_tools.convert(tmp_path, out, sync=False)
+    assert_same_ids(tokenizer, out)
 
 
 def test_the_spellings_of_published_configs(tmp_path, out):
@@ -156,8 +164,9 @@ def test_every_scale_is_applied_once(encoding, target, oldest, sides, tmp_path, 
     assert report.scales == {"side tensor": sides, "folded": 13 - sides, "trivial": 0}
     home = need("b9222" if target == "b9222" else "0.3.38").home
     assert gguf_tools.verify(tmp_path, out, runtime=home).faults == ()
-    verdicts = {each.build: each.status for each in gguf_tools.inspect(out).verdicts}
-    assert (verdicts["b9222"] == verdicts["latest"]) == (target == "b9222")
+    verdicts = {each.build: each.status for each in gguf_tools.inspect(out).builds}
+    assert verdicts["latest"] == "right"
+    assert (verdicts["b9222"] == "right") == (target == "b9222")
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,11 @@ SMALL = {
     "eos_token_id": 2,
 }
 IDS = np.random.default_rng(0).integers(8, 300, 48)
-POOLERS = {"mean": lambda states: states.mean(0), "cls": lambda states: states[0], "lasttoken": lambda states: states[-1]}
+POOLERS = {
+    "mean": lambda states: states.mean(0),
+    "cls": lambda states: states[0],
+    "lasttoken": lambda states: states[-1],
+}
 
 
 def wordpiece(lowercase=True):

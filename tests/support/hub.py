@@ -145,8 +145,9 @@ class _Handler(BaseHTTPRequestHandler):
             hub.dropped_listings -= 1
             self.close_connection = True
         elif commit := self.find_commit("api", repo, revision):
-            files = sorted(hub.folders[commit].iterdir())
-            siblings = [{"rfilename": file.name} | (_listed(file) if hub.lists_sizes else {}) for file in files]
+            folder = hub.folders[commit]
+            files = {file.relative_to(folder).as_posix(): file for file in sorted(folder.rglob("*")) if file.is_file()}
+            siblings = [{"rfilename": name} | (_listed(files[name]) if hub.lists_sizes else {}) for name in files]
             self.answer(200, body=json.dumps({"id": repo, "sha": commit, "siblings": siblings}).encode())
 
     def resolve(self, repo, revision, name):

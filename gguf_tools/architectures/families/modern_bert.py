@@ -50,7 +50,7 @@ def window_and_ropes(net: Network) -> None:
         return read_rope(config, Heads.read(config).size, {}, parameters=parameters).base
 
     net.keys["rope.freq_base"] = base(FULL, "global_rope_theta", 1.6e5)
-    if period > 1:
+    if min(period, net.layers) > 1:  # llama.cpp aborts on a window that no layer uses
         net.keys |= {
             "rope.freq_base_swa": base(SLIDING, "local_rope_theta", 1e4),
             "attention.sliding_window": config.integer("local_attention", 128, least=2, most=1 << 31),

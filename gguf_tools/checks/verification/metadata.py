@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from gguf import TokenType
+from gguf import PoolingType, TokenType
 
 from gguf_tools import limits
 from gguf_tools.errors import SourceError
@@ -31,6 +31,8 @@ REQUIRED = re.compile(
     r"|use_(gelu|silu)|projector_type|has_\w+_encoder|image_(mean|std)|n_wa_pattern|pooling_type"
     r"|rope\.freq_base|ggml\.(model|tokens|merges|precompiled_charsmap))$"
 )
+# What llama.cpp takes when it is run with --reranking.
+IMPLIED = ("pooling_type", PoolingType.RANK), ("classifier.pooling_type", PoolingType.MEAN)
 # Converters choose these differently, and none changes a logit.
 MATTERS_OF_TASTE = re.compile(
     r"chat_template|\.(token_type|scores|clean_spaces|context_length|add_(eos|sep)_token|\w+_token_ids?)$"
@@ -63,6 +65,7 @@ class MetadataCheck:
                 value = unpack(found.get(key) or self.expected[key])
                 detail = f"is {_shown(value)}, but the source has none" if key in found else "is missing"
                 is_neutral = isinstance(value, float) and value in ((0,) if "softcapping" in key else (0, 1))
+                is_neutral |= isinstance(value, int) and (key.partition(".")[2], value) in IMPLIED
                 matters = not is_neutral and (bool(UNWANTED.search(key)) if key in found else self._is_required(key))
             if detail and (matters or self.is_strict):
                 yield Fault(key, "wrong vocabulary" if key.startswith("tokenizer.") else "wrong metadata", detail)
