@@ -14,20 +14,16 @@ import gguf_tools
 from tests.support import peer_keys
 from tests.support.corpus import CORPUS, LLAMA, corpus, writable_copy
 from tests.support.planning import plan_of
+from tests.support.published import WRITTEN_OUT
 from tests.support.quantized_layouts import quantized_layout
 from tests.support.runtimes import need
 from tests.support.stand_ins import shapes_of, unquantized_layout, write_stand_in
 
-OTHER_ARCHITECTURES = ["deepseek-ai--DeepSeek-V3.2", "nvidia--DeepSeek-V4-Flash-NVFP4", "nvidia--GLM-5.1-NVFP4"]
-NAMES = (
-    [path.name for path in sorted(CORPUS.glob("configs/*--*")) if path.name not in OTHER_ARCHITECTURES]
-    if CORPUS
-    else []
-)
+NAMES = [*(path.name for path in sorted(CORPUS.glob("configs/*--*"))), *WRITTEN_OUT] if CORPUS else []
 
 
 def config_of(name):
-    return json.loads((corpus() / "configs" / name / "config.json").read_bytes())
+    return WRITTEN_OUT.get(name) or json.loads((corpus() / "configs" / name / "config.json").read_bytes())
 
 
 @cache
@@ -43,7 +39,11 @@ def quantization_of(name):
 
 
 def stand_in(name, parent, layout):
-    folder = writable_copy(corpus() / "configs" / name, parent, name)
+    if name in WRITTEN_OUT:
+        (folder := parent / name).mkdir()
+        (folder / "config.json").write_text(json.dumps(WRITTEN_OUT[name]))
+    else:
+        folder = writable_copy(corpus() / "configs" / name, parent, name)
     write_stand_in(folder / "model.safetensors", layout)
     return folder
 
@@ -69,6 +69,8 @@ def with_defaults(keys, architecture):
         "attention.rope_pattern": [(layer + 1) % 4 != 0 for layer in range(layers)],
         "attention.recurrent_layers": [layer < trunk and (layer + 1) % interval != 0 for layer in range(layers)],
     }
+    if architecture in ("deepseek2", "mistral4"):  # it knows GLM's sigmoid by the vocabulary
+        values["expert_gating_func"] = 2 if keys["vocab_size"] == 154880 else 1
     keys = values | keys
     if architecture.startswith("nemotron_h"):  # it has no rope
         keys = {key: value for key, value in keys.items() if not key.startswith("rope.")}
@@ -93,11 +95,14 @@ def test_the_plan_agrees_with_llama_cpps_converter(name, peer, tmp_path):
     config, quantization, architecture = config_of(name), quantization_of(name), peer[name]["general.architecture"]
     folder = stand_in(name, tmp_path, quantized_layout(shapes(name), quantization))
     # That converter writes for its own build, but leaves out DeepSeek's layer for multi-token prediction.
-    options = {"tokenizer": LLAMA, "target": "latest", "mtp": architecture != "deepseek2"}
+    has_mtp = architecture != "deepseek2" or "deepseek2.nextn_predict_layers" in peer[name]
+    options = {"tokenizer": LLAMA, "target": "latest", "mtp": has_mtp}
     plan, report = plan_of(folder, **options), gguf_tools.plan(folder, **options)
 
     ours, theirs = (hyperparameters(keys, architecture) for keys in (plan.metadata, peer[name]))
     theirs.setdefault("vocab_size", config.get("text_config", config)["vocab_size"])
+    if architecture == "mistral4":  # it forgets that queries grow beyond the original context
+        theirs |= {"attention.temperature_scale": float(np.float32(0.1)), "attention.temperature_length": 8192}
     assert plan.architecture == architecture
     assert with_defaults(ours, architecture) == with_defaults(theirs, architecture)
 
@@ -108,9 +113,3 @@ def test_the_plan_agrees_with_llama_cpps_converter(name, peer, tmp_path):
     assert (quantized > sum(prod(tensor.shape) for tensor in tensors) / 2) == bool(quantization)
     if "NVFP4" in name:
         assert report.size < 1.03 * (folder / "model.safetensors").stat().st_size
-
-
-@pytest.mark.parametrize("name", OTHER_ARCHITECTURES)
-def test_other_architectures_are_refused_by_name(name):
-    with pytest.raises(gguf_tools.UnsupportedError, match=config_of(name)["architectures"][0]):
-        gguf_tools.plan(corpus() / "configs" / name)

@@ -41,14 +41,15 @@ def cosine_error(found, expected):
         ("sentence-transformers/all-MiniLM-L6-v2", BARS),
         pytest.param("intfloat/e5-small-v2", BARS, marks=large),
         pytest.param("sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", BARS, marks=large),
-        pytest.param("FacebookAI/roberta-base", ["auto"], marks=large),
-        pytest.param("FacebookAI/xlm-roberta-base", ["auto"], marks=large),
+        pytest.param("FacebookAI/roberta-base", BARS, marks=large),
+        pytest.param("FacebookAI/xlm-roberta-base", BARS, marks=large),
+        pytest.param("answerdotai/ModernBERT-base", BARS, marks=large),
     ],
 )
 def test_an_embedder(repo, outtypes, out):
     model, tokenizer = load(repo)
     expected = [states(model, tokenizer(text).input_ids) for text in SENTENCES]
-    expected = expected if repo.startswith("FacebookAI") else [each.mean(0) for each in expected]
+    expected = expected if repo.endswith("-base") else [each.mean(0) for each in expected]
     for outtype in outtypes:
         gguf_tools.convert(repo, out, outtype=outtype, sync=False)
         with server(out, "--embeddings") as post:

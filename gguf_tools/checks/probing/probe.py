@@ -1,14 +1,16 @@
 """From a runtime to what is known of it: the same kind of record as the built-in targets are made of."""
 
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from gguf_tools import ggml
 from gguf_tools.architectures import Family, all_families, find_family
+from gguf_tools.checks.probing.class_token import class_token_features
 from gguf_tools.checks.probing.discovery import find_runtime
 from gguf_tools.checks.probing.runtime import CPU, Device, Runtime
-from gguf_tools.checks.probing.specimen import Specimen, Tensor, floats, tiny_model
+from gguf_tools.checks.probing.specimen import Specimen, Tensor, floats, quietened, tiny_model
 from gguf_tools.checks.probing.tokenizers import loaded_tokenizers
 from gguf_tools.checks.probing.trial import ROUNDING, Trial, distance
 from gguf_tools.errors import OptionError, OutputError
@@ -33,7 +35,8 @@ def probe(
     if unknown := sorted(set(architectures).difference(known)):
         raise OptionError(f"--architecture: {unknown[0]} is unknown. Give one of {', '.join(known)}.")
     with find_runtime(name, watch, timeout) as runtime:
-        return measure(runtime, architectures or known, runtime.find_device(device))
+        build = measure(runtime, architectures or known, runtime.find_device(device))
+        return replace(build, features=build.features | class_token_features(runtime))
 
 
 def measure(runtime: Runtime, architectures: Collection[str], device: Device = CPU) -> Build:
@@ -70,6 +73,8 @@ def _measure(runtime: Runtime, families: list[Family], device: Device) -> Build:
                     [feature] if feature else [], (need.feature for need in laid_out.needs() if trial.meets(need))
                 )
                 found |= trial.effects([slot for slot in trial.specimen.slots if slot not in found], scaled_types)
+                if hidden := [slot for slot in trial.specimen.slots if found[slot] is Effect.UNKNOWN]:
+                    found |= Trial(runtime, Specimen(quietened(laid_out)), device).effects(hidden, scaled_types)
         known = effects.setdefault(family.architecture, {})
         known |= {slot: _both(effect, known.get(slot, effect)) for slot, effect in found.items()}
     runtime.watch.tick(len(families), len(families))

@@ -33,6 +33,7 @@ REQUIRED = re.compile(
 )
 # What llama.cpp takes when it is run with --reranking.
 IMPLIED = ("pooling_type", PoolingType.RANK), ("classifier.pooling_type", PoolingType.MEAN)
+DEFAULT_ROPE_BASE = 10_000.0  # llama.cpp's
 # Converters choose these differently, and none changes a logit.
 MATTERS_OF_TASTE = re.compile(
     r"chat_template|\.(token_type|scores|clean_spaces|context_length|add_(eos|sep)_token|\w+_token_ids?)$"
@@ -66,6 +67,7 @@ class MetadataCheck:
                 detail = f"is {_shown(value)}, but the source has none" if key in found else "is missing"
                 is_neutral = isinstance(value, float) and value in ((0,) if "softcapping" in key else (0, 1))
                 is_neutral |= isinstance(value, int) and (key.partition(".")[2], value) in IMPLIED
+                is_neutral |= key.endswith("rope.freq_base") and _same(value, DEFAULT_ROPE_BASE)
                 matters = not is_neutral and (bool(UNWANTED.search(key)) if key in found else self._is_required(key))
             if detail and (matters or self.is_strict):
                 yield Fault(key, "wrong vocabulary" if key.startswith("tokenizer.") else "wrong metadata", detail)
