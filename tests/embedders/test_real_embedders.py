@@ -76,5 +76,5 @@ def test_a_reranker(out):
 
 def test_mpnet_is_refused():
     need_downloads()
-    with pytest.raises(UnsupportedError, match="but llama.cpp has no encoder that does"):
+    with pytest.raises(UnsupportedError, match=r"but llama\.cpp has no encoder that does"):
         gguf_tools.plan("sentence-transformers/all-mpnet-base-v2")
