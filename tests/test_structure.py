@@ -23,10 +23,10 @@ def files_with(word, but=()):
 
 def test_an_architecture_is_named_only_beside_its_family():
     # llama.cpp calls some splitting rules and two algorithms by the same names, and `probe` tries types on a Llama.
-    exempt = "/families/", "/tokenizer/", "/probing/"
+    exempt = "/families/", "/tokenizer", "/probing/"
     named = {family.architecture: files_with(f'"{family.architecture}"', exempt) for family in all_families()}
     assert {name: files for name, files in named.items() if files} == {}
-    assert files_with("gemma4") == ["gguf_tools/architectures/families/gemma4.py"]
+    assert files_with("gemma4", ["/families/"]) == []
 
 
 def test_no_numbered_build_is_named_in_code():
@@ -54,7 +54,7 @@ def test_a_conversion_loads_one_family():
 
 
 def test_every_option_has_one_field():
-    assert sorted(Options.__annotations__) == sorted({*vars(Reading()), *vars(Writing())} - {"narrows_f32"})
+    assert sorted(Options.__annotations__) == sorted({*vars(Reading()), *vars(Writing())} - {"narrows_f32", "with_towers"})
 
 
 def test_several_outputs_are_those_of_several_runs(tmp_path):

@@ -23,6 +23,8 @@ WITHOUT_A_ROW = {
     *("Baichuan", "ChatGLM", "Command A Vision and A+", "EXAONE 3", "InternLM 2", "InternLM 3", "InternVL"),
     *("InternVL Chat", "Kimi-VL", "LFM3-VL", "MiMo-V2.5", "MiniCPM", "MiniMax-01", "MiniMax-Text-01 and M1"),
     *("Mistral 4", "Mistral's own format", "Mllama", "Phi-4-multimodal", "Qwen", "Whisper"),
+    *("BERT", "RoBERTa", "XLM-RoBERTa", "CamemBERT", "DistilBERT", "NomicBERT", "Jina Embeddings v3", "EuroBERT"),
+    *("ModernBERT", "ModernBERT classifier", "EmbeddingGemma", "EmbeddingGemma 2"),
 }
 
 FAMILIES = json.loads(run("architectures", "--json", check=True).stdout)["families"]

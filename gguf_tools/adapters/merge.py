@@ -30,14 +30,12 @@ class Merge:
 
     def __post_init__(self) -> None:
         self.embedding = self.base.slots["token_embd.weight"].name
-        head = self.base.slots.get("output.weight")
-        self.is_tied = head is None or head.name == self.embedding
+        own_head = self.base.slots.get("output.weight", self.base.slots["token_embd.weight"]).name
+        self.is_tied = own_head == self.embedding and not self.base.traits.only_embeds
         self.weights = dict(self.inventory.weights)
+        self.head = StoredNames(self.weights).find(HEAD) or HEAD if own_head == self.embedding else own_head
         if self.is_tied:
-            self.head = StoredNames(self.weights).find(HEAD) or HEAD
             self.weights[self.head] = self.weights[self.embedding]
-        else:
-            self.head = self.base.slots["output.weight"].name
         self.names = StoredNames(self.weights)
 
     def add(self, adapter: Adapter, changes: Sequence[Change]) -> None:
@@ -106,7 +104,7 @@ class Merge:
 
     def _stored(self, change: Change) -> str | None:
         is_head = change.name.split(".")[-2:] == HEAD.split(".")
-        return self.head if is_head else self.names.find(change.name)
+        return self.head if is_head and self.head in self.weights else self.names.find(change.name)
 
     def _weight(self, name: str, as_stored: bool = False) -> Weight:
         weight = self.weights[name] if as_stored else self.grown.get(name, self.weights[name])

@@ -9,11 +9,15 @@ from typing import Any
 from gguf_tools.errors import SourceError
 from gguf_tools.options import HUB_ID, InMemory, PathLike, is_hub_id, is_url
 from gguf_tools.sources.consolidated import PARAMS, as_config, is_consolidated, with_usual_scales, with_usual_tokenizer
-from gguf_tools.sources.local import local_folder
+from gguf_tools.sources.local import ADAPTER, local_folder
 from gguf_tools.sources.memory import memory_folder
+from gguf_tools.sources.module_folders import module_tensors
 from gguf_tools.sources.shards import read_tensors
 from gguf_tools.sources.wrappers import unwrapped
 from gguf_tools.storage import Folder, Settings, StoredTensor
+
+
+UNAPPLIED = "The LoRA adapter beside the weights was not applied. If it is not in them already, pass --merge."
 
 
 @dataclass(frozen=True)
@@ -27,11 +31,8 @@ def open_checkpoint(folder: Folder, tensors: dict[str, StoredTensor] | None = No
     """`tensors` are those of a source that has them outside its folder."""
     tensors, header_notes = read_tensors(folder) if tensors is None else (tensors, [])
     tensors = with_usual_scales(tensors) if is_consolidated(folder) else tensors
-    beside = "adapter_config.json" in folder
-    warnings = (
-        "The LoRA adapter beside the weights was not applied. If it is not in them already, pass --merge.",
-    ) * beside
-    return Checkpoint(unwrapped(tensors), header_notes, warnings)
+    warnings = (UNAPPLIED,) if ADAPTER in folder else ()
+    return Checkpoint(unwrapped(tensors) | module_tensors(folder), header_notes, warnings)
 
 
 def read_config(folder: Folder, overrides: Mapping[str, Any]) -> Settings:

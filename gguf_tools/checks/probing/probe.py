@@ -66,7 +66,7 @@ def _measure(runtime: Runtime, families: list[Family], device: Device, with_adap
     for done, family in enumerate(families):
         runtime.watch.tick(done, len(families))
         model, architecture = tiny_model(family), family.architecture
-        if model.traits.runtime:
+        if model.traits.runtime or (model.traits.only_embeds and not runtime.gives_vectors):
             continue
         found: dict[str, Effect] = {}
         adapted: dict[str, PairEffect] = {}

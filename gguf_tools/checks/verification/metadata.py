@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from gguf import TokenType
+from gguf import PoolingType, TokenType
 
 from gguf_tools import limits
 from gguf_tools.errors import SourceError
@@ -18,6 +18,7 @@ from gguf_tools.storage import Folder
 from gguf_tools.tokenizer.merges import Merges
 from gguf_tools.tokenizer.names import merge_alike, split_alike
 from gguf_tools.tokenizer.vocabulary import BYTE_TOKENS
+from gguf_tools.tokenizer.wordpiece import spelled
 
 TOKENS, TYPES = "tokenizer.ggml.tokens", "tokenizer.ggml.token_type"
 BOOKKEEPING = {"general", "gguf_tools"}
@@ -27,9 +28,11 @@ FACTORS = r"rope\.scaling\.factor|\w+_softcapping|(logit|residual|embedding|expe
 UNWANTED = re.compile(rf"\.({FACTORS})$")
 REQUIRED = re.compile(
     rf"\.({FACTORS}|block_count|context_length|embedding_length|head_count|expert_count|expert_used_count"
-    r"|use_(gelu|silu)|projector_type|has_\w+_encoder|image_(mean|std)|n_wa_pattern"
+    r"|use_(gelu|silu)|projector_type|has_\w+_encoder|image_(mean|std)|n_wa_pattern|pooling_type"
     r"|rope\.freq_base|ggml\.(model|tokens|merges|precompiled_charsmap))$"
 )
+# What llama.cpp takes when it is run with --reranking.
+IMPLIED = ("pooling_type", PoolingType.RANK), ("classifier.pooling_type", PoolingType.MEAN)
 DEFAULT_ROPE_BASE = 10_000.0  # llama.cpp's
 # Converters choose these differently, and none changes a logit.
 MATTERS_OF_TASTE = re.compile(
@@ -63,6 +66,7 @@ class MetadataCheck:
                 value = unpack(found.get(key) or self.expected[key])
                 detail = f"is {_shown(value)}, but the source has none" if key in found else "is missing"
                 is_neutral = isinstance(value, float) and value in ((0,) if "softcapping" in key else (0, 1))
+                is_neutral |= isinstance(value, int) and (key.partition(".")[2], value) in IMPLIED
                 is_neutral |= key.endswith("rope.freq_base") and _same(value, DEFAULT_ROPE_BASE)
                 matters = not is_neutral and (bool(UNWANTED.search(key)) if key in found else self._is_required(key))
             if detail and (matters or self.is_strict):
@@ -128,12 +132,17 @@ class SourceTokenizer:
     token: Callable[[int], str | None]
 
     def faults(self, tokens: list[str]) -> Iterator[Fault]:
-        """llama.cpp wants the spaces of an added token spelled out, and in Unigram the bytes that are characters."""
+        """llama.cpp spells some its own way: spaces in added tokens, Unigram's bytes, and all of WordPiece."""
         for number, found in enumerate(tokens):
             expected = self.token(number)
             if not expected or "\0" in expected:  # llama.cpp cannot hold it
                 continue
-            if found not in (expected, expected.replace("▁", " "), chr(BYTE_TOKENS.get(expected, 0))):
+            if found not in (
+                expected,
+                expected.replace("▁", " "),
+                chr(BYTE_TOKENS.get(expected, 0)),
+                spelled(expected),
+            ):
                 detail = f"token {number} is {found[:80]!r}, but the source's tokenizer has {expected[:80]!r}"
                 yield Fault("tokenizer.ggml.tokens", "wrong vocabulary", detail)
                 return
