@@ -12,6 +12,7 @@ from gguf_tools.storage import Folder, Reader
 from gguf_tools.weights import Inventory, Weight, computed, stack
 
 Slots = Iterator[tuple[str, Weight]]
+Names = str | Sequence[str]  # of several, the stored one counts
 
 ENOUGH_PROBLEMS = 2000
 
@@ -105,6 +106,10 @@ class Scope:
         """The first of these scopes that holds the weight `witness`; the very first if none does."""
         scopes = [self.scope(place) for place in places]
         return next((scope for scope in scopes if scope.has(witness)), scopes[0])
+
+    def stored(self, names: Names, ending: str = "") -> str:
+        """The first of these names that a weight has, with this ending; the very first if none does."""
+        return names if isinstance(names, str) else next((name for name in names if self.has(name + ending)), names[0])
 
     def has(self, name: str) -> bool:
         return self.prefix + name in self.ledger.inventory.weights

@@ -3,20 +3,13 @@
 from gguf_tools import limits
 from gguf_tools.architectures.decoder import TINY_MIXTURE, Decoder
 from gguf_tools.architectures.parts.attention import Attention
-from gguf_tools.architectures.parts.experts import (
-    EXPERT_WIDTH,
-    SIGMOID_GATING,
-    Experts,
-    Mixture,
-    Router,
-    SharedExperts,
-    choice_bias,
-    dense_first,
-)
+from gguf_tools.architectures.parts.dense_layers import dense_first
+from gguf_tools.architectures.parts.experts import Experts, Mixture, Router, SharedExperts, as_wide_as
 from gguf_tools.architectures.parts.feed_forward import FeedForward
 from gguf_tools.architectures.parts.general import Fixed, Keys, Norms, When
 from gguf_tools.architectures.parts.part import Network, Rule, integer, number
 from gguf_tools.architectures.parts.rope import Rotary
+from gguf_tools.architectures.parts.routing import choice_bias, sigmoid_weights
 from gguf_tools.architectures.parts.windows import SlidingWindow
 
 PERIOD = 4  # of the layers that llama.cpp runs without rope
@@ -49,18 +42,9 @@ MIXTURE = Mixture(
         Router("router.gate"),
         choice_bias("expert_bias"),
         Experts(),
-        When(
-            [SharedExperts(lambda config: SHARED_COUNT(config) * EXPERT_WIDTH(config), states_width=False)],
-            SHARED_COUNT,
-        ),
-        Keys(
-            {
-                "expert_shared_count": SHARED_COUNT,
-                "expert_gating_func": SIGMOID_GATING,
-                "expert_weights_scale": number("route_scale", 1.0),
-                "expert_weights_norm": True,
-            }
-        ),
+        When([SharedExperts(as_wide_as(SHARED_COUNT), states_width=False)], SHARED_COUNT),
+        Keys({"expert_shared_count": SHARED_COUNT}),
+        sigmoid_weights(number("route_scale", 1.0)),
     ]
 )
 

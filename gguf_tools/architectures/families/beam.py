@@ -2,20 +2,13 @@
 
 from gguf_tools.architectures.decoder import TINY_MIXTURE, Decoder
 from gguf_tools.architectures.parts.attention import Attention
-from gguf_tools.architectures.parts.experts import (
-    SIGMOID_GATING,
-    Experts,
-    Mixture,
-    Router,
-    choice_bias,
-    dense_first,
-    expert_groups,
-)
+from gguf_tools.architectures.parts.dense_layers import DENSE, SPARSE, dense_first, dense_where, leading_dense
+from gguf_tools.architectures.parts.experts import Experts, Mixture, Router
 from gguf_tools.architectures.parts.feed_forward import FeedForward
 from gguf_tools.architectures.parts.general import SANDWICH_NORMS, Keys, Tensor, When
-from gguf_tools.architectures.parts.layer_lists import DENSE, SPARSE, dense_where, leading_dense
 from gguf_tools.architectures.parts.part import Network, Rule, flag, integer, number
 from gguf_tools.architectures.parts.rope import Rotary
+from gguf_tools.architectures.parts.routing import choice_bias, expert_groups, sigmoid_weights
 from gguf_tools.architectures.parts.windows import FULL, SLIDING, SlidingWindow, full_where, ropes_by_kind
 
 PERIOD = 6
@@ -52,13 +45,7 @@ MIXTURE = Mixture(
         choice_bias(),
         Experts(),
         expert_groups,
-        Keys(
-            {
-                "expert_gating_func": SIGMOID_GATING,
-                "expert_weights_scale": number("routed_scaling_factor", 2.5),
-                "expert_weights_norm": flag("norm_topk_prob", True),
-            }
-        ),
+        sigmoid_weights(number("routed_scaling_factor", 2.5), flag("norm_topk_prob", True)),
     ]
 )
 

@@ -4,33 +4,30 @@ from gguf_tools import limits
 from gguf_tools.architectures.decoder import LAYER_NORM_EPSILON, RMS_EPSILON, TINY_MIXTURE, Decoder
 from gguf_tools.architectures.families.cohere import COMMON, DEFAULTS
 from gguf_tools.architectures.parts.attention import Attention
-from gguf_tools.architectures.parts.experts import SIGMOID_GATING, Experts, Mixture, Router, SharedExperts, dense_first
+from gguf_tools.architectures.parts.dense_layers import dense_first, leading_dense
+from gguf_tools.architectures.parts.experts import Experts, Mixture, Router, SharedExperts
 from gguf_tools.architectures.parts.feed_forward import INNER_WIDTH, FeedForward
 from gguf_tools.architectures.parts.general import Adjusted, Fixed, Keys, When
+from gguf_tools.architectures.parts.layer_lists import LAYER_COUNT
 from gguf_tools.architectures.parts.mtp import one_more_layer, without_mtp
 from gguf_tools.architectures.parts.part import Network, Rule, integer
+from gguf_tools.architectures.parts.routing import SIGMOID_GATING, SOFTMAX_GATING
 from gguf_tools.architectures.parts.windows import FULL, SLIDING, SlidingWindow, full_layers
 from gguf_tools.model import Traits
 from gguf_tools.storage import Settings
 
-SOFTMAX_GATING = 1  # llama.cpp's number for it
 SHARED_COUNT = integer("num_shared_experts", 0, least=0, most=limits.EXPERTS)
-LAYERS = integer("num_hidden_layers", most=limits.LAYERS)
 
 
 def dense_layers(config: Settings) -> int:
-    kinds, layers = config.list_of("mlp_layer_types", str), LAYERS(config)
-    if not kinds:
-        return config.integer("first_k_dense_replace", 0, least=0, most=layers)
-    count = kinds.count("dense")
-    if len(kinds) != layers or kinds != ["dense"] * count + ["sparse"] * (layers - count):
-        raise config.unsupported("mlp_layer_types", f"llama.cpp needs {layers} items: any dense ones, then sparse ones")
-    return count
+    if config.list_of("mlp_layer_types", str):
+        return leading_dense(config)
+    return config.integer("first_k_dense_replace", 0, least=0, most=LAYER_COUNT(config))
 
 
 def layer_types(config: Settings) -> list[str]:
-    dense = config.integer("first_k_dense_replace", 0, least=0, most=LAYERS(config))
-    runs = {"prefix_dense_sliding_window_pattern": dense, "sliding_window_pattern": LAYERS(config) - dense}
+    dense = config.integer("first_k_dense_replace", 0, least=0, most=LAYER_COUNT(config))
+    runs = {"prefix_dense_sliding_window_pattern": dense, "sliding_window_pattern": LAYER_COUNT(config) - dense}
     return [SLIDING if (at + 1) % config.integer(key) else FULL for key, count in runs.items() for at in range(count)]
 
 

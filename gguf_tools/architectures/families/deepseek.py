@@ -2,13 +2,13 @@
 
 from gguf_tools.architectures.decoder import TINY_SIGMOID, Decoder, Frame
 from gguf_tools.architectures.families.kimi_tower import KIMI_VISION
-from gguf_tools.architectures.parts.expert_routing import SOFTMAX_GATING, dense_as_listed, mixture_routed_by
-from gguf_tools.architectures.parts.experts import SIGMOID_MIXTURE
+from gguf_tools.architectures.parts.dense_layers import dense_as_listed
 from gguf_tools.architectures.parts.feed_forward import INNER_WIDTH, FeedForward
 from gguf_tools.architectures.parts.general import PRE_NORMS, Fixed, Keys
 from gguf_tools.architectures.parts.latent_attention import FIRST_LATENT_ROTARY, LatentAttention, LatentHeads
 from gguf_tools.architectures.parts.mtp import one_more_layer, without_mtp
 from gguf_tools.architectures.parts.part import Group, Network, Rule, integer
+from gguf_tools.architectures.parts.routing import SIGMOID_MIXTURE, SOFTMAX_GATING, mixture_routed_by
 from gguf_tools.architectures.parts.towers import Tower
 from gguf_tools.model import Traits
 

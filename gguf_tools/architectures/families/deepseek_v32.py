@@ -6,14 +6,14 @@ import numpy as np
 
 from gguf_tools.architectures.decoder import Decoder
 from gguf_tools.architectures.families.deepseek import DEFAULTS, GLM_DEFAULTS, TINY_LATENT
-from gguf_tools.architectures.parts.expert_routing import dense_as_listed
-from gguf_tools.architectures.parts.experts import SIGMOID_MIXTURE
+from gguf_tools.architectures.parts.dense_layers import dense_as_listed
 from gguf_tools.architectures.parts.general import PRE_NORMS, Fixed
 from gguf_tools.architectures.parts.indexer import TINY_INDEXER, Indexer, listed_owners
 from gguf_tools.architectures.parts.latent_attention import LATENT_ROTARY, ROTATED, LatentAttention
 from gguf_tools.architectures.parts.mtp import one_more_layer, without_mtp
 from gguf_tools.architectures.parts.part import Group, Network, Rule
 from gguf_tools.architectures.parts.rope import Rotary
+from gguf_tools.architectures.parts.routing import SIGMOID_MIXTURE
 from gguf_tools.architectures.parts.windows import USABLE_CONTEXT
 from gguf_tools.model import Model, Need, Traits
 

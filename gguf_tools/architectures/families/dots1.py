@@ -3,10 +3,10 @@
 from gguf_tools.architectures.decoder import TINY_SIGMOID, Decoder, Frame
 from gguf_tools.architectures.families.qwen import slides_in_some_layer
 from gguf_tools.architectures.parts.attention import Attention, Heads
-from gguf_tools.architectures.parts.experts import SIGMOID_MIXTURE
 from gguf_tools.architectures.parts.general import PRE_NORMS
 from gguf_tools.architectures.parts.part import Network, Rule
 from gguf_tools.architectures.parts.rope import Rotary
+from gguf_tools.architectures.parts.routing import SIGMOID_MIXTURE
 from gguf_tools.architectures.parts.windows import NoWindow
 
 DEFAULTS = {

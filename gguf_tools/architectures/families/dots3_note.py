@@ -7,14 +7,15 @@ import numpy as np
 from gguf_tools.architectures.decoder import Decoder
 from gguf_tools.architectures.families.deepseek import TINY_LATENT
 from gguf_tools.architectures.parts.attention import paired_halves
-from gguf_tools.architectures.parts.expert_routing import dense_as_listed
-from gguf_tools.architectures.parts.experts import EXPERT_WIDTH, SIGMOID_MIXTURE
+from gguf_tools.architectures.parts.dense_layers import dense_as_listed
+from gguf_tools.architectures.parts.experts import EXPERT_WIDTH
 from gguf_tools.architectures.parts.general import PRE_NORMS, Adjusted, Fixed
 from gguf_tools.architectures.parts.indexer import TINY_INDEXER, Indexer, IndexerHeads
 from gguf_tools.architectures.parts.latent_attention import ROTATED, LatentAttention, LatentHeads
 from gguf_tools.architectures.parts.mtp import NOT_RUN
 from gguf_tools.architectures.parts.part import Network, Part, Rule, linear
 from gguf_tools.architectures.parts.rope import read_rope, rope_parameters
+from gguf_tools.architectures.parts.routing import SIGMOID_MIXTURE
 from gguf_tools.architectures.parts.towers import Tower
 from gguf_tools.architectures.parts.windows import FULL, SLIDING
 from gguf_tools.architectures.scope import Scope, Slots

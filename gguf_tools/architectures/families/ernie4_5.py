@@ -3,20 +3,14 @@
 from gguf_tools import limits
 from gguf_tools.architectures.decoder import TINY, TINY_MIXTURE, Decoder
 from gguf_tools.architectures.parts.attention import Attention
-from gguf_tools.architectures.parts.experts import (
-    EXPERT_WIDTH,
-    Experts,
-    Mixture,
-    Router,
-    SharedExperts,
-    choice_bias,
-    dense_first,
-)
+from gguf_tools.architectures.parts.dense_layers import dense_first
+from gguf_tools.architectures.parts.experts import Experts, Mixture, Router, SharedExperts, as_wide_as
 from gguf_tools.architectures.parts.feed_forward import FeedForward
 from gguf_tools.architectures.parts.general import PRE_NORMS, Fixed, Keys, When
 from gguf_tools.architectures.parts.mtp import NOT_RUN
 from gguf_tools.architectures.parts.part import Group, Network, Part, Rule, integer
 from gguf_tools.architectures.parts.rope import Rotary
+from gguf_tools.architectures.parts.routing import choice_bias
 from gguf_tools.architectures.parts.sections import SectionedRotary
 from gguf_tools.architectures.parts.towers import Tower
 
@@ -46,7 +40,7 @@ MIXTURE = Mixture(
         Router(),
         choice_bias(("moe_statics.e_score_correction_bias", "gate.moe_statics.e_score_correction_bias")),
         Experts(),
-        When([SharedExperts(lambda config: SHARED_COUNT(config) * EXPERT_WIDTH(config))], SHARED_COUNT),
+        When([SharedExperts(as_wide_as(SHARED_COUNT))], SHARED_COUNT),
         Keys({"expert_shared_count": SHARED_COUNT, "interleave_moe_layer_step": 1}),
     ]
 )

@@ -3,13 +3,14 @@
 from gguf_tools import limits
 from gguf_tools.architectures.decoder import TINY, TINY_SIGMOID, Decoder, Frame
 from gguf_tools.architectures.parts.attention import Attention
-from gguf_tools.architectures.parts.expert_routing import dense_as_listed
-from gguf_tools.architectures.parts.experts import EXPERT_WIDTH, SHARED_COUNT, SIGMOID_MIXTURE
+from gguf_tools.architectures.parts.dense_layers import dense_as_listed
+from gguf_tools.architectures.parts.experts import as_wide_as
 from gguf_tools.architectures.parts.feed_forward import FeedForward
 from gguf_tools.architectures.parts.general import PRE_NORMS, Keys, Norms
 from gguf_tools.architectures.parts.mtp import layer_apart, without_mtp
 from gguf_tools.architectures.parts.part import Group, Network, Part, Rule
 from gguf_tools.architectures.parts.rope import FREQUENCY_SCALINGS, Rotary
+from gguf_tools.architectures.parts.routing import SHARED_COUNT, SIGMOID_MIXTURE
 from gguf_tools.architectures.parts.towers import Tower
 from gguf_tools.architectures.parts.windows import SLIDING, full_layers, period_of
 from gguf_tools.model import Traits
@@ -119,7 +120,7 @@ EXAONE_MOE = Decoder(
         no_clamps,
         dense_as_listed,
         SIGMOID_MIXTURE,
-        Keys({"expert_shared_feed_forward_length": lambda config: SHARED_COUNT(config) * EXPERT_WIDTH(config)}),
+        Keys({"expert_shared_feed_forward_length": as_wide_as(SHARED_COUNT)}),
     ],
     frame=Frame(untied=True),
     mtp=dense_layer_apart,

@@ -2,21 +2,15 @@
 
 from gguf_tools.architectures.decoder import TINY_MIXTURE, Decoder, Frame
 from gguf_tools.architectures.parts.attention import Attention
-from gguf_tools.architectures.parts.experts import (
-    EXPERT_WIDTH,
-    SIGMOID_GATING,
-    Experts,
-    Mixture,
-    Router,
-    SharedExperts,
-    choice_bias,
-    dense_first,
-)
+from gguf_tools.architectures.parts.dense_layers import dense_first
+from gguf_tools.architectures.parts.experts import EXPERT_WIDTH, Experts, Mixture, Router, SharedExperts
 from gguf_tools.architectures.parts.feed_forward import FeedForward
 from gguf_tools.architectures.parts.general import PRE_NORMS, Fixed, Keys
+from gguf_tools.architectures.parts.layer_lists import LAYER_COUNT
 from gguf_tools.architectures.parts.part import Network, Rule, Tensors, flag, integer
 from gguf_tools.architectures.parts.rope import Rotary
-from gguf_tools.architectures.parts.windows import FULL, LAYER_COUNT, SLIDING, SlidingWindow, full_where
+from gguf_tools.architectures.parts.routing import SIGMOID_GATING, choice_bias
+from gguf_tools.architectures.parts.windows import FULL, SLIDING, SlidingWindow, full_where
 from gguf_tools.architectures.scope import Scope, Slots
 from gguf_tools.storage import Settings
 

@@ -6,11 +6,12 @@ GLM-4.5V and Solar Open have the same layers.
 from gguf_tools.architectures.decoder import TINY_SIGMOID, Decoder
 from gguf_tools.architectures.families.glm4v_tower import GLM4_VISION
 from gguf_tools.architectures.parts.attention import Attention
-from gguf_tools.architectures.parts.experts import EXPERT_WIDTH, SIGMOID_MIXTURE
+from gguf_tools.architectures.parts.experts import EXPERT_WIDTH
 from gguf_tools.architectures.parts.general import PRE_NORMS_AS_NAMED
 from gguf_tools.architectures.parts.mtp import one_more_layer, without_mtp
 from gguf_tools.architectures.parts.part import flag
 from gguf_tools.architectures.parts.rope import Rotary
+from gguf_tools.architectures.parts.routing import SIGMOID_MIXTURE
 from gguf_tools.architectures.parts.sections import SectionedRotary
 from gguf_tools.architectures.parts.towers import Tower
 from gguf_tools.model import Traits

@@ -2,8 +2,7 @@
 
 from gguf_tools.architectures.decoder import TINY_SIGMOID, Decoder, Frame
 from gguf_tools.architectures.families.glm5_tower import GLM5_VISION
-from gguf_tools.architectures.parts.expert_routing import dense_as_listed, mixture_routed_by
-from gguf_tools.architectures.parts.experts import SIGMOID_GATING, choice_bias, expert_groups
+from gguf_tools.architectures.parts.dense_layers import dense_as_listed
 from gguf_tools.architectures.parts.f32_slots import f32_slots
 from gguf_tools.architectures.parts.general import PRE_NORMS, Fixed, Keys
 from gguf_tools.architectures.parts.hybrid import attending_layers, hybrid
@@ -12,6 +11,7 @@ from gguf_tools.architectures.parts.kimi_delta import KDA_SPELLINGS, TINY_KDA, K
 from gguf_tools.architectures.parts.latent_attention import LatentAttention
 from gguf_tools.architectures.parts.mtp import one_more_layer, without_mtp
 from gguf_tools.architectures.parts.part import Network, Part, Rule, integer, number
+from gguf_tools.architectures.parts.routing import CLAMPED_SIGMOID_MIXTURE
 from gguf_tools.architectures.parts.streams import MIXED_STREAMS, Streams
 from gguf_tools.architectures.parts.towers import Tower
 from gguf_tools.architectures.scope import Scope, Slots
@@ -121,7 +121,6 @@ SPARSE_ATTENTION = [
     LatentAttention(fixed_epsilon=False),
     PooledIndexer(listed_owners),
 ]
-ROUTING = Fixed(scoring_func="sigmoid", topk_method="noaux_tc"), choice_bias(), expert_groups
 TINY = {
     "layer_types": ["linear_attention", "full_attention"],
     "kv_lora_rank": 256,
@@ -143,7 +142,7 @@ GLM5_NEXT = Decoder(
         hybrid(_attending, SPARSE_ATTENTION, [KimiDelta(decay_column=False), bounded_decay]),
         layer_kinds,
         dense_as_listed,
-        mixture_routed_by(SIGMOID_GATING, *ROUTING),
+        CLAMPED_SIGMOID_MIXTURE,
         Keys(dict.fromkeys(("swiglu_clamp_exp", "swiglu_clamp_shexp"), number("swiglu_limit"))),
     ],
     frame=Frame(untied=True),

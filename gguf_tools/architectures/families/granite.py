@@ -25,12 +25,10 @@ MULTIPLIERS = Keys(
 )
 
 
-class RoutedExperts(Experts):
-    """As published, the stacks and the router have names of their own."""
+class StackedExperts(Experts):
+    """As published, the stacks have names of their own."""
 
     def slots(self, net: Network, layer: Scope, index: int) -> Slots:
-        router = "router.layer" if layer.has("router.layer.weight") else "router"
-        yield from Router(router).slots(net, layer, index)
         if not layer.has("input_linear.weight"):
             yield from super().slots(net, layer, index)
             return
@@ -79,7 +77,7 @@ def layer_ropes(net: Network) -> None:
 
 
 ATTENTION = Attention(bias=flag("attention_bias"), output_bias=flag("attention_bias"), pair_halves=True)
-MIXTURE = Mixture([RoutedExperts(INNER_WIDTH)], ["block_sparse_moe"])
+MIXTURE = Mixture([Router(("router", "router.layer")), StackedExperts(INNER_WIDTH)], ["block_sparse_moe"])
 WINDOWS = Group(
     [
         Tensor("attn_sinks.weight", "self_attn.sinks", [integer("num_attention_heads")]),

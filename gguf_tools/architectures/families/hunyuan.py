@@ -3,7 +3,7 @@
 from gguf_tools import limits
 from gguf_tools.architectures.decoder import TINY, TINY_MIXTURE, Decoder
 from gguf_tools.architectures.parts.attention import Attention, Modules
-from gguf_tools.architectures.parts.experts import EXPERT_WIDTH, Experts, Mixture, Router, SharedExperts
+from gguf_tools.architectures.parts.experts import EXPERT_WIDTH, Experts, Mixture, Router, SharedExperts, as_wide_as
 from gguf_tools.architectures.parts.feed_forward import INNER_WIDTH, FeedForward
 from gguf_tools.architectures.parts.general import PRE_NORMS, Fixed, Keys
 from gguf_tools.architectures.parts.part import Group, Network, Rule, integer
@@ -70,7 +70,7 @@ MIXTURE = Mixture(
         Fixed(use_mixed_mlp_moe=True, moe_layer_num_skipped=0),
         Router("gate.wg"),
         Experts(used_key="moe_topk"),
-        SharedExperts(lambda config: SHARED_COUNT(config) * EXPERT_WIDTH(config), "shared_mlp"),
+        SharedExperts(as_wide_as(SHARED_COUNT), "shared_mlp"),
         Keys({"feed_forward_length": EXPERT_WIDTH, "expert_shared_count": SHARED_COUNT}),
     ]
 )

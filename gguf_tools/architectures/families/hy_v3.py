@@ -5,22 +5,14 @@ from functools import partial
 from gguf_tools import limits
 from gguf_tools.architectures.decoder import TINY_SIGMOID, Decoder
 from gguf_tools.architectures.parts.attention import Attention
-from gguf_tools.architectures.parts.experts import (
-    EXPERT_WIDTH,
-    SHARED_COUNT,
-    SIGMOID_GATING,
-    Experts,
-    Mixture,
-    Router,
-    SharedExperts,
-    choice_bias,
-)
+from gguf_tools.architectures.parts.dense_layers import dense_anywhere, dense_where
+from gguf_tools.architectures.parts.experts import Experts, Mixture, Router, SharedExperts, as_wide_as
 from gguf_tools.architectures.parts.feed_forward import FeedForward
-from gguf_tools.architectures.parts.general import PRE_NORMS, ByLayer, Fixed, Keys
-from gguf_tools.architectures.parts.layer_lists import dense_layers, dense_where
+from gguf_tools.architectures.parts.general import PRE_NORMS, Fixed
 from gguf_tools.architectures.parts.mtp import one_more_layer, without_mtp
-from gguf_tools.architectures.parts.part import Network, flag, integer, number
+from gguf_tools.architectures.parts.part import flag, integer, number
 from gguf_tools.architectures.parts.rope import Rotary
+from gguf_tools.architectures.parts.routing import SHARED_COUNT, choice_bias, sigmoid_weights
 from gguf_tools.model import Traits
 
 LEADING_DENSE = integer("first_k_dense_replace", 1, least=0, most=limits.LAYERS)
@@ -37,11 +29,6 @@ DEFAULTS = {
 }
 
 
-def _is_dense(net: Network, index: int) -> bool:
-    """llama.cpp goes by the tensors, so any order will do. The layer for multi-token prediction has experts."""
-    return index < net.layers and dense_layers(net.config)[index]
-
-
 # The first of two names is the published one, and the second transformers' own.
 MIXTURE = Mixture(
     [
@@ -49,14 +36,8 @@ MIXTURE = Mixture(
         Router(("router.gate", "gate")),
         choice_bias(("expert_bias", "e_score_correction_bias"), slot="exp_probs_b"),
         Experts(),
-        SharedExperts(lambda config: SHARED_COUNT(config) * EXPERT_WIDTH(config), ("shared_mlp", "shared_experts")),
-        Keys(
-            {
-                "expert_gating_func": SIGMOID_GATING,
-                "expert_weights_scale": number("router_scaling_factor"),
-                "expert_weights_norm": flag("route_norm", True),
-            }
-        ),
+        SharedExperts(as_wide_as(SHARED_COUNT), ("shared_mlp", "shared_experts")),
+        sigmoid_weights(number("router_scaling_factor"), flag("route_norm", True)),
     ]
 )
 
@@ -72,7 +53,7 @@ HY_V3 = Decoder(
         PRE_NORMS,
         Attention(qk_norm="head"),
         Rotary(),
-        ByLayer(_is_dense, {True: [FeedForward()], False: [MIXTURE]}),
+        dense_anywhere(FeedForward(), MIXTURE, drafts_are_dense=False),
     ],
     mtp=partial(one_more_layer, final_norm="final_layernorm"),
     traits=Traits(fallbacks=[without_mtp]),

@@ -2,13 +2,14 @@
 
 from gguf_tools.architectures.decoder import Frame
 from gguf_tools.architectures.families.deepseek import TINY_LATENT
-from gguf_tools.architectures.parts.expert_routing import BIASED_SIGMOID_MIXTURE, dense_as_listed
+from gguf_tools.architectures.parts.dense_layers import dense_as_listed
 from gguf_tools.architectures.parts.general import PRE_NORMS, Fixed, Keys
 from gguf_tools.architectures.parts.indexer import TINY_INDEXER, Indexer, IndexerHeads, listed_owners
 from gguf_tools.architectures.parts.latent_attention import ROTATED, LatentAttention, LatentHeads
 from gguf_tools.architectures.parts.mtp import NOT_RUN
 from gguf_tools.architectures.parts.part import Network, Rule, Tensors, linear, number
 from gguf_tools.architectures.parts.rope import Rotary
+from gguf_tools.architectures.parts.routing import CLAMPED_SIGMOID_MIXTURE
 from gguf_tools.architectures.parts.streams import Streams
 from gguf_tools.architectures.renaming import RenamingDecoder, by_rules
 from gguf_tools.architectures.scope import Scope, Slots
@@ -89,7 +90,7 @@ HY_V4 = RenamingDecoder(
         Indexer(listed_owners),
         partly_rotated_indexer,
         dense_as_listed,
-        BIASED_SIGMOID_MIXTURE,
+        CLAMPED_SIGMOID_MIXTURE,
         limited_experts,
     ],
     inner_width=None,

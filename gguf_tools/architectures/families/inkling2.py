@@ -7,10 +7,10 @@ import numpy as np
 from gguf_tools import limits
 from gguf_tools.architectures.decoder import BACKBONES, TINY_MIXTURE, Decoder, Frame
 from gguf_tools.architectures.parts.attention import Heads
-from gguf_tools.architectures.parts.experts import EXPERT_WIDTH, Mixture, Router, expert_count
+from gguf_tools.architectures.parts.experts import EXPERT_WIDTH, JoinedExperts, Mixture, Router, expert_count
 from gguf_tools.architectures.parts.f32_slots import f32_slots
 from gguf_tools.architectures.parts.general import Fixed, Keys
-from gguf_tools.architectures.parts.joined_experts import JoinedExperts
+from gguf_tools.architectures.parts.layer_lists import layer_types
 from gguf_tools.architectures.parts.mtp import NOT_RUN
 from gguf_tools.architectures.parts.part import Network, Part, Rule, Tensors, integer, number, per_layer
 from gguf_tools.architectures.parts.towers import Tower
@@ -79,7 +79,7 @@ WINDOW, EXTENT, RELATIVE = integer("sliding_window_size"), integer("rel_extent")
 
 
 def _take(scope: Scope, names: tuple[str, str], *shape: int) -> Weight:
-    return scope.take(next(filter(scope.has, names), names[0]), *shape)
+    return scope.take(scope.stored(names), *shape)
 
 
 def _slot(layer: Scope, slot: str, *shape: int) -> tuple[str, Weight]:
@@ -93,10 +93,8 @@ def _convolution(net: Network, layer: Scope, slot: str, channels: int) -> tuple[
 
 def _sliding(net: Network) -> list[bool]:
     config = net.config
-    if kinds := config.list_of("layer_types", str):
-        if len(kinds) != net.layers or not {FULL, SLIDING}.issuperset(kinds):
-            raise config.invalid("layer_types", f"a list of {net.layers} items, each {FULL} or {SLIDING}")
-        return [kind == SLIDING for kind in kinds]
+    if config.list_of("layer_types", str):
+        return [kind == SLIDING for kind in layer_types(net, FULL, SLIDING)]
     listed = set(config.list_of("local_layer_ids", int))
     return [index in listed if "local_layer_ids" in config else (index + 1) % 6 > 0 for index in range(net.layers)]
 

@@ -1,23 +1,21 @@
 """Kimi Linear: Kimi Delta Attention, with latent attention that knows no positions in every few layers."""
 
-from gguf_tools import limits
 from gguf_tools.architectures.decoder import TINY_SIGMOID, Decoder, Frame
-from gguf_tools.architectures.parts.expert_routing import DENSE_COUNT, ONE_SHARED_BLOCK, ROUTING_KEYS, dense_as_listed
-from gguf_tools.architectures.parts.experts import (
-    SIGMOID_GATING,
-    Experts,
-    Mixture,
-    Router,
-    choice_bias,
-    dense_first,
-    expert_groups,
-)
+from gguf_tools.architectures.parts.dense_layers import LEADING_COUNT, dense_as_listed, dense_first
+from gguf_tools.architectures.parts.experts import Experts, Mixture, Router
 from gguf_tools.architectures.parts.feed_forward import INNER_WIDTH, NUMBERED_NAMES, projections
 from gguf_tools.architectures.parts.general import PRE_NORMS, Fixed, Keys
 from gguf_tools.architectures.parts.hybrid import attending_layers, hybrid
 from gguf_tools.architectures.parts.kimi_delta import KDA_SPELLINGS, TINY_KDA, KimiDelta, latent_or_recurrent
 from gguf_tools.architectures.parts.latent_attention import ROTATED, LatentAttention
-from gguf_tools.architectures.parts.part import Network, Rule, Tensors, integer
+from gguf_tools.architectures.parts.part import Network, Rule, Tensors
+from gguf_tools.architectures.parts.routing import (
+    ONE_SHARED_BLOCK,
+    ROUTING_KEYS,
+    SIGMOID_GATING,
+    choice_bias,
+    expert_groups,
+)
 from gguf_tools.architectures.scope import Scope, Slots
 from gguf_tools.model import Traits
 
@@ -90,7 +88,7 @@ KIMI_LINEAR = Decoder(
         hybrid(_attending, [LatentAttention(), Keys({"rope.dimension_count": ROTATED})], [KimiDelta()]),
         layer_kinds,
         dense_as_listed,
-        dense_first(integer(DENSE_COUNT, least=0, most=limits.LAYERS), dense, MIXTURE),
+        dense_first(LEADING_COUNT, dense, MIXTURE),
     ],
     frame=Frame(untied=True),
     traits=Traits(peer_keys=("attention.value_length",)),

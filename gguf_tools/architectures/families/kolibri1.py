@@ -2,19 +2,11 @@
 
 from gguf_tools.architectures.decoder import TINY_MIXTURE, Decoder, Frame
 from gguf_tools.architectures.parts.attention import Attention
-from gguf_tools.architectures.parts.experts import (
-    EXPERT_WIDTH,
-    SIGMOID_GATING,
-    Experts,
-    Mixture,
-    Router,
-    SharedExperts,
-    choice_bias,
-)
-from gguf_tools.architectures.parts.general import PRE_NORMS, Keys, Norms
-from gguf_tools.architectures.parts.other_names import Renamed
+from gguf_tools.architectures.parts.experts import EXPERT_WIDTH, Experts, Mixture, Router, SharedExperts
+from gguf_tools.architectures.parts.general import PRE_NORMS, Keys, Norms, Renamed
 from gguf_tools.architectures.parts.part import flag, integer
 from gguf_tools.architectures.parts.rope import Rotary
+from gguf_tools.architectures.parts.routing import SIGMOID_GATING, choice_bias
 from gguf_tools.architectures.parts.windows import FULL, SLIDING, SlidingWindow
 
 DEFAULTS = {

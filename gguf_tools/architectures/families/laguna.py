@@ -4,20 +4,14 @@ from gguf import TokenType
 
 from gguf_tools.architectures.decoder import TINY_MIXTURE, Decoder
 from gguf_tools.architectures.parts.attention import Attention
-from gguf_tools.architectures.parts.experts import (
-    SIGMOID_GATING,
-    Experts,
-    Mixture,
-    Router,
-    SharedExperts,
-    choice_bias,
-    dense_first,
-)
+from gguf_tools.architectures.parts.dense_layers import dense_first, dense_where, leading_dense
+from gguf_tools.architectures.parts.experts import Experts, Mixture, Router, SharedExperts
 from gguf_tools.architectures.parts.feed_forward import FeedForward
-from gguf_tools.architectures.parts.general import PRE_NORMS, Fixed, Keys
-from gguf_tools.architectures.parts.layer_lists import dense_where, each_layer, leading_dense
+from gguf_tools.architectures.parts.general import PRE_NORMS, Fixed
+from gguf_tools.architectures.parts.layer_lists import each_layer
 from gguf_tools.architectures.parts.part import Network, Rule, integer, number
 from gguf_tools.architectures.parts.rope import BASIC_SCALINGS, YARN_KEYS, Rope, Scaling, yarn
+from gguf_tools.architectures.parts.routing import choice_bias, sigmoid_weights
 from gguf_tools.architectures.parts.windows import FULL, SLIDING, SlidingWindow, TwoRopes, flat_rope_is_full
 from gguf_tools.storage import Settings
 from gguf_tools.tokenizer import Tokenizer, TokenizerFiles, read_tokenizer
@@ -78,13 +72,7 @@ MIXTURE = Mixture(
         choice_bias(("experts.e_score_correction_bias", "gate.e_score_correction_bias")),
         Experts(),
         SharedExperts(integer("shared_expert_intermediate_size", 512), ("shared_expert", "shared_experts")),
-        Keys(
-            {
-                "expert_gating_func": SIGMOID_GATING,
-                "expert_weights_scale": number("moe_routed_scaling_factor", 1.0),
-                "expert_weights_norm": True,
-            }
-        ),
+        sigmoid_weights(number("moe_routed_scaling_factor", 1.0)),
     ]
 )
 

@@ -7,13 +7,16 @@ from gguf_tools import limits
 from gguf_tools.architectures.decoder import TINY, TINY_MIXTURE, Decoder, Frame
 from gguf_tools.architectures.families.lfm2_tower import LFM2_VISION
 from gguf_tools.architectures.parts.attention import Attention, Heads, Modules
-from gguf_tools.architectures.parts.experts import SIGMOID_GATING, Experts, Mixture, Router, dense_first, expert_count
+from gguf_tools.architectures.parts.dense_layers import dense_first
+from gguf_tools.architectures.parts.experts import Experts, Mixture, Router, expert_count
 from gguf_tools.architectures.parts.feed_forward import INNER_WIDTH, NUMBERED_NAMES, FeedForward
 from gguf_tools.architectures.parts.general import Adjusted, Fixed, Keys, Norms, When
+from gguf_tools.architectures.parts.layer_lists import layer_types, listed_layers
 from gguf_tools.architectures.parts.part import Network, Part, Rule, Tensors, flag, integer, linear
 from gguf_tools.architectures.parts.proportional_rope import proportional_ropes
-from gguf_tools.architectures.parts.recurrence import Hybrid, convolution, layer_types, listed_layers
+from gguf_tools.architectures.parts.recurrence import Hybrid, convolution
 from gguf_tools.architectures.parts.rope import Rotary
+from gguf_tools.architectures.parts.routing import SIGMOID_GATING
 from gguf_tools.architectures.parts.towers import Tower
 from gguf_tools.architectures.parts.windows import FULL, SLIDING
 from gguf_tools.architectures.scope import Scope, Slots, stand_in

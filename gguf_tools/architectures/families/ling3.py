@@ -1,27 +1,23 @@
 """Ling 3: Kimi Delta Attention with a bounded decay, and gated latent attention in every few layers."""
 
 from gguf_tools.architectures.decoder import TINY_SIGMOID, Decoder, Frame
-from gguf_tools.architectures.parts.expert_routing import DENSE_COUNT, ROUTING_KEYS, dense_as_listed
-from gguf_tools.architectures.parts.experts import (
-    EXPERT_WIDTH,
-    SHARED_COUNT,
-    SIGMOID_GATING,
-    Experts,
-    Mixture,
-    Router,
-    SharedExperts,
-    dense_first,
-    expert_count,
-    expert_groups,
-)
+from gguf_tools.architectures.parts.dense_layers import LEADING_COUNT, dense_as_listed, dense_first
+from gguf_tools.architectures.parts.experts import EXPERT_WIDTH, Experts, Mixture, Router, SharedExperts
 from gguf_tools.architectures.parts.feed_forward import FeedForward
 from gguf_tools.architectures.parts.general import PRE_NORMS, Fixed, Keys
 from gguf_tools.architectures.parts.hybrid import attending_layers, hybrid
 from gguf_tools.architectures.parts.kimi_delta import HEADS, TINY_KDA, KimiDelta, latent_or_recurrent
 from gguf_tools.architectures.parts.latent_attention import ROTATED, LatentAttention
 from gguf_tools.architectures.parts.mtp import NOT_RUN, add_mtp_layer, without_mtp
-from gguf_tools.architectures.parts.part import Network, Part, Rule, Tensors, integer, linear
+from gguf_tools.architectures.parts.part import Network, Part, Rule, linear
 from gguf_tools.architectures.parts.rope import Rotary, rope_parameters
+from gguf_tools.architectures.parts.routing import (
+    ROUTING_KEYS,
+    SHARED_COUNT,
+    SIGMOID_GATING,
+    choice_bias,
+    expert_groups,
+)
 from gguf_tools.architectures.scope import Scope, Slots
 from gguf_tools.gguf_file import Metadata
 from gguf_tools.model import Traits
@@ -56,7 +52,6 @@ SPELLINGS = {
     "num_experts_per_tok": ["num_experts_per_tok", "num_experts_per_token"],
 }
 MODULES = "attention", "self_attn"
-DENSE_LAYERS = integer(DENSE_COUNT, least=0)
 LIMITS = {"swiglu_clamp_exp": "expert_swiglu_limit_list", "swiglu_clamp_shexp": "share_expert_swiglu_limit_list"}
 
 
@@ -73,7 +68,7 @@ def _limits(config: Settings, key: str, layers: int) -> list[float]:
     limits = listed.list_of(key, float) + [0] * layers
     if not all(0 <= limit < 1e30 for limit in limits):
         raise config.invalid(key, "a list of finite numbers from 0 on")
-    return [float(limits[index]) * (index >= DENSE_LAYERS(config)) for index in range(layers)]
+    return [float(limits[index]) * (index >= LEADING_COUNT(config)) for index in range(layers)]
 
 
 def _per_layer(config: Settings, attending: list[bool]) -> Metadata:
@@ -106,15 +101,9 @@ def whole_rotation(net: Network) -> None:
 class GatedLatentAttention(LatentAttention):
     def slots(self, net: Network, layer: Scope, index: int) -> Slots:
         scope = layer.locate("g_proj.weight", *MODULES)
-        output = "o_proj" if scope.has("o_proj.weight") else "dense"
+        output = scope.stored(("dense", "o_proj"), ".weight")
         yield from LatentAttention(module="", output=output).slots(net, scope, index)
         yield from linear(scope, "g_proj", "attn_gate", HEADS(net.config), net.width)
-
-
-@Tensors
-def choice_bias(net: Network, layer: Scope, index: int) -> Slots:
-    name = "gate.e_score_correction_bias" if layer.has("gate.e_score_correction_bias") else "gate.expert_bias"
-    yield "exp_probs_b.bias", layer.take(name, expert_count(net.config))
 
 
 def draft_layer(net: Network, layers: Part) -> None:
@@ -140,7 +129,7 @@ MIXTURE = Mixture(
     [
         Fixed(score_function="sigmoid", scoring_func="sigmoid", topk_method="noaux_tc"),
         Router(),
-        choice_bias,
+        choice_bias(("gate.expert_bias", "gate.e_score_correction_bias")),
         Experts(),
         SharedExperts(lambda config: SHARED_COUNT(config) * config.integer("moe_shared_expert_intermediate_size")),
         expert_groups,
@@ -165,7 +154,7 @@ LING3 = Decoder(
         dense_as_listed,
         PRE_NORMS,
         hybrid(_attending, [GatedLatentAttention(), Rotary(size=ROTATED)], [KDA, bounded_decay]),
-        dense_first(DENSE_LAYERS, FeedForward(), MIXTURE),
+        dense_first(LEADING_COUNT, FeedForward(), MIXTURE),
         layer_kinds,
     ],
     frame=Frame(embeddings=["word_embeddings", "embed_tokens"]),

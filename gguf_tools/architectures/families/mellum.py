@@ -2,10 +2,10 @@
 
 from gguf_tools.architectures.decoder import TINY_MIXTURE, Decoder, Frame
 from gguf_tools.architectures.parts.attention import Attention
+from gguf_tools.architectures.parts.dense_layers import DENSE, no_dense_layers
 from gguf_tools.architectures.parts.drafting_windows import slides, without_draft_layers
 from gguf_tools.architectures.parts.experts import Experts, Mixture, Router
 from gguf_tools.architectures.parts.general import PRE_NORMS, Keys
-from gguf_tools.architectures.parts.layer_lists import DENSE, no_dense_layers
 from gguf_tools.architectures.parts.mtp import NOT_RUN, layer_apart
 from gguf_tools.architectures.parts.part import Network, Part, Rule, flag
 from gguf_tools.architectures.parts.windows import FULL, SLIDING, SlidingWindow, TwoRopes
@@ -23,8 +23,7 @@ DEFAULTS = {
 
 
 @Rule
-def windows_and_experts_throughout(net: Network) -> None:
-    no_dense_layers(net.config)
+def window_is_on(net: Network) -> None:
     if SLIDING in net.config.list_of("layer_types", str):
         net.config.expect("use_sliding_window", True)
 
@@ -47,7 +46,8 @@ MELLUM = Decoder(
     spellings={"num_nextn_predict_layers": "num_mtp_layers"},
     defaults=DEFAULTS,
     parts=[
-        windows_and_experts_throughout,
+        no_dense_layers,
+        window_is_on,
         PRE_NORMS,
         Attention(qk_norm="head"),
         TwoRopes(SlidingWindow(1, "list", optional=True), (5e5, 1e4), shares_gain=False),

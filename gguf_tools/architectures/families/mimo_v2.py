@@ -4,12 +4,14 @@ from dataclasses import replace
 
 from gguf_tools.architectures.decoder import TINY_MIXTURE, Decoder, Frame
 from gguf_tools.architectures.parts.attention import Attention, Heads, head_counts
+from gguf_tools.architectures.parts.dense_layers import dense_anywhere, dense_by_frequency
 from gguf_tools.architectures.parts.drafting_windows import add_draft_layers, draft_count, slides, without_draft_layers
-from gguf_tools.architectures.parts.experts import Experts, Mixture, Router, choice_bias, expert_groups
+from gguf_tools.architectures.parts.experts import Experts, Mixture, Router
 from gguf_tools.architectures.parts.feed_forward import FeedForward
 from gguf_tools.architectures.parts.general import PRE_NORMS, ByLayer, Fixed
-from gguf_tools.architectures.parts.layer_lists import dense_as_listed, dense_by_frequency, each_layer
+from gguf_tools.architectures.parts.layer_lists import each_layer
 from gguf_tools.architectures.parts.part import Network, Part, Rule, integer, linear
+from gguf_tools.architectures.parts.routing import choice_bias, expert_groups
 from gguf_tools.architectures.parts.towers import Tower
 from gguf_tools.architectures.parts.windows import FULL, SLIDING, SlidingWindow, TwoRopes, flat_rope_is_full, full_where
 from gguf_tools.architectures.scope import Scope, Slots
@@ -163,7 +165,7 @@ MIMO_V2_FLASH = Decoder(
         one_head_size_and_value_scale,
         flat_rope_is_full,
         TwoRopes(SlidingWindow(1, "list", window), (5e6, 1e4), "swa_rope_theta", partial=True),
-        dense_as_listed(FeedForward(), MIXTURE),
+        dense_anywhere(FeedForward(), MIXTURE, drafts_are_dense=True),
     ],
     frame=Frame(untied=True),
     mtp=draft_layers,

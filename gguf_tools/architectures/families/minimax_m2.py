@@ -2,11 +2,12 @@
 
 from gguf_tools.architectures.decoder import TINY_MIXTURE, Decoder, Frame
 from gguf_tools.architectures.parts.attention import Attention, Heads
-from gguf_tools.architectures.parts.experts import SIGMOID_GATING, Experts, Mixture, Router, choice_bias
+from gguf_tools.architectures.parts.experts import Experts, Mixture, Router
 from gguf_tools.architectures.parts.feed_forward import INNER_WIDTH, NUMBERED_NAMES
 from gguf_tools.architectures.parts.general import PRE_NORMS, Fixed, Keys
 from gguf_tools.architectures.parts.part import Network, Rule
 from gguf_tools.architectures.parts.rope import Rotary
+from gguf_tools.architectures.parts.routing import SIGMOID_GATING, choice_bias
 from gguf_tools.architectures.parts.windows import NoWindow
 
 DEFAULTS = {

@@ -4,22 +4,15 @@ from gguf_tools import limits
 from gguf_tools.architectures.decoder import TINY_MIXTURE, Decoder, Frame
 from gguf_tools.architectures.families.minimax_tower import MINIMAX_VISION
 from gguf_tools.architectures.parts.attention import Attention, Heads
-from gguf_tools.architectures.parts.experts import (
-    SIGMOID_GATING,
-    Experts,
-    Mixture,
-    Router,
-    SharedExperts,
-    choice_bias,
-    dense_first,
-)
+from gguf_tools.architectures.parts.dense_layers import dense_by_frequency, dense_first, leading_dense
+from gguf_tools.architectures.parts.experts import Experts, Mixture, Router, SharedExperts
 from gguf_tools.architectures.parts.feed_forward import INNER_WIDTH, NUMBERED_NAMES, FeedForward
-from gguf_tools.architectures.parts.general import PRE_NORMS, Fixed, Keys
-from gguf_tools.architectures.parts.layer_lists import dense_by_frequency, each_layer, leading_dense
+from gguf_tools.architectures.parts.general import PRE_NORMS, Fixed, Keys, Renamed
+from gguf_tools.architectures.parts.layer_lists import each_layer
 from gguf_tools.architectures.parts.mtp import NOT_RUN
-from gguf_tools.architectures.parts.other_names import Renamed
 from gguf_tools.architectures.parts.part import Fact, Network, Part, Rule, Tensors, integer, linear, number, settle
 from gguf_tools.architectures.parts.rope import Rotary
+from gguf_tools.architectures.parts.routing import choice_bias, sigmoid_weights
 from gguf_tools.architectures.parts.towers import Tower
 from gguf_tools.architectures.parts.windows import FULL, USABLE_CONTEXT, full_layers
 from gguf_tools.architectures.scope import Scope, Slots
@@ -152,14 +145,8 @@ MIXTURE = Mixture(
             "shared_experts.gate_up_proj.weight",
             [fused_block("shared_experts", SHARED_WIDTH, "_shexp")],
         ),
-        Keys(
-            {
-                "expert_shared_count": shared_count,
-                "expert_gating_func": SIGMOID_GATING,
-                "expert_weights_scale": number("routed_scaling_factor", 2.0),
-                "expert_weights_norm": True,
-            }
-        ),
+        Keys({"expert_shared_count": shared_count}),
+        sigmoid_weights(number("routed_scaling_factor", 2.0)),
     ],
     ["block_sparse_moe", "mlp"],
 )

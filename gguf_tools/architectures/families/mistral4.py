@@ -4,7 +4,6 @@ from dataclasses import replace
 
 from gguf_tools.architectures.decoder import Decoder
 from gguf_tools.architectures.families.deepseek import DEEPSEEK_V3, DEFAULTS, TINY_LATENT, not_taken_for_lite
-from gguf_tools.architectures.parts.expert_routing import SOFTMAX_MIXTURE
 from gguf_tools.architectures.parts.general import PRE_NORMS
 from gguf_tools.architectures.parts.latent_attention import (
     FIRST_LATENT_ROTARY,
@@ -15,6 +14,7 @@ from gguf_tools.architectures.parts.latent_attention import (
 )
 from gguf_tools.architectures.parts.part import Network
 from gguf_tools.architectures.parts.rope import Rope, rope_parameters
+from gguf_tools.architectures.parts.routing import SOFTMAX_MIXTURE
 from gguf_tools.storage import Settings
 
 SHARE = "partial_rotary_factor"

@@ -7,13 +7,14 @@ import numpy as np
 from gguf_tools.architectures.decoder import Frame
 from gguf_tools.architectures.families.deepseek import TINY_LATENT
 from gguf_tools.architectures.families.mistral_format.names import VISION, usual_name
-from gguf_tools.architectures.parts.expert_routing import SOFTMAX_MIXTURE, dense_as_listed
+from gguf_tools.architectures.parts.dense_layers import dense_as_listed
 from gguf_tools.architectures.parts.general import PRE_NORMS, Fixed, Keys
 from gguf_tools.architectures.parts.indexer import TINY_INDEXER, Indexer, IndexerHeads, listed_owners
 from gguf_tools.architectures.parts.latent_attention import ROTATED, LatentAttention, LatentHeads
 from gguf_tools.architectures.parts.mtp import NOT_RUN
 from gguf_tools.architectures.parts.part import Network, Rule, integer, number
 from gguf_tools.architectures.parts.rope import YARN_KEYS, Rope, Rotary, Scaling, yarn, yarn_attention_factor
+from gguf_tools.architectures.parts.routing import SOFTMAX_MIXTURE
 from gguf_tools.architectures.parts.towers import Tower
 from gguf_tools.architectures.renaming import RenamingDecoder
 from gguf_tools.architectures.scope import Scope, Slots

@@ -8,12 +8,13 @@ import numpy as np
 from gguf_tools.architectures.decoder import TINY, TINY_MIXTURE, Decoder, Frame
 from gguf_tools.architectures.families.muse_tower import GLIMMER_VISION
 from gguf_tools.architectures.parts.attention import Attention, Heads
-from gguf_tools.architectures.parts.experts import SIGMOID_GATING, Experts, Mixture, Router, choice_bias
+from gguf_tools.architectures.parts.dense_layers import no_dense_layers
+from gguf_tools.architectures.parts.experts import Experts, Mixture, Router
 from gguf_tools.architectures.parts.feed_forward import FeedForward
 from gguf_tools.architectures.parts.general import SANDWICH_NORMS, Adjusted, Fixed, Keys
-from gguf_tools.architectures.parts.layer_lists import no_dense_layers
-from gguf_tools.architectures.parts.part import Group, Network, Rule, Tensors, integer, linear, number
+from gguf_tools.architectures.parts.part import Group, Network, Tensors, integer, linear, number
 from gguf_tools.architectures.parts.rope import Rope, Rotary
+from gguf_tools.architectures.parts.routing import choice_bias, sigmoid_weights
 from gguf_tools.architectures.parts.towers import Tower
 from gguf_tools.architectures.parts.windows import NoRope, SlidingWindow, full_where
 from gguf_tools.architectures.scope import Scope, Slots
@@ -114,19 +115,13 @@ def latent_space(net: Network, moe: Scope, index: int) -> Slots:
 
 MIXTURE = Mixture(
     [
-        Rule(lambda net: no_dense_layers(net.config)),
+        no_dense_layers,
         Adjusted([Router()], {"ffn_gate_inp.weight": lambda net, router: router.times(MULTIPLIER(net.config))}),
         choice_bias(),
         latent_space,
         Experts(outer_width=LATENT_WIDTH),
-        Keys(
-            {
-                "moe_latent_size": LATENT_WIDTH,
-                "expert_gating_func": SIGMOID_GATING,
-                "expert_weights_scale": number("routed_scaling_factor", 1.0),
-                "expert_weights_norm": True,
-            }
-        ),
+        Keys({"moe_latent_size": LATENT_WIDTH}),
+        sigmoid_weights(number("routed_scaling_factor", 1.0)),
     ]
 )
 

@@ -6,20 +6,13 @@ from dataclasses import replace
 from gguf_tools import limits
 from gguf_tools.architectures.decoder import TINY, TINY_MIXTURE, Decoder, Frame
 from gguf_tools.architectures.parts.attention import Attention, Heads, paired_halves
-from gguf_tools.architectures.parts.experts import (
-    EXPERT_WIDTH,
-    Experts,
-    Mixture,
-    Router,
-    SharedExperts,
-    choice_bias,
-    expert_groups,
-)
+from gguf_tools.architectures.parts.experts import EXPERT_WIDTH, Experts, Mixture, Router, SharedExperts
 from gguf_tools.architectures.parts.feed_forward import INNER_WIDTH, UNGATED, FeedForward
 from gguf_tools.architectures.parts.general import ByLayer, Fixed, Keys, Norms, When
 from gguf_tools.architectures.parts.mamba2 import Mamba2
 from gguf_tools.architectures.parts.mtp import NOT_RUN, add_mtp_layer, without_mtp
 from gguf_tools.architectures.parts.part import Group, Network, Part, Rule, Tensors, flag, integer, linear, number
+from gguf_tools.architectures.parts.routing import choice_bias, expert_groups
 from gguf_tools.architectures.parts.towers import Tower
 from gguf_tools.architectures.parts.windows import NoWindow
 from gguf_tools.architectures.scope import Scope, Slots

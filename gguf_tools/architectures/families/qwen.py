@@ -2,11 +2,12 @@
 
 from gguf_tools.architectures.decoder import TINY_MIXTURE, Decoder, Frame
 from gguf_tools.architectures.parts.attention import Attention
-from gguf_tools.architectures.parts.experts import ALL_LAYERS_ROUTE, Experts, Mixture, Router, SharedExperts
+from gguf_tools.architectures.parts.experts import Experts, Mixture, Router, SharedExperts
 from gguf_tools.architectures.parts.feed_forward import FeedForward
 from gguf_tools.architectures.parts.general import PRE_NORMS, Fixed
 from gguf_tools.architectures.parts.part import Network, flag, integer
 from gguf_tools.architectures.parts.rope import Rotary
+from gguf_tools.architectures.parts.routing import ALL_LAYERS_ROUTE
 from gguf_tools.architectures.parts.windows import FULL, NoWindow
 from gguf_tools.model import Traits
 

@@ -7,7 +7,7 @@ from gguf_tools.architectures.decoder import TINY, TINY_MIXTURE, Decoder
 from gguf_tools.architectures.families.qwen_tower import QWEN3_5_VISION
 from gguf_tools.architectures.parts.attention import Attention
 from gguf_tools.architectures.parts.delta_net import DeltaNet
-from gguf_tools.architectures.parts.experts import ALL_LAYERS_ROUTE, Experts, Mixture, Router, SharedExperts
+from gguf_tools.architectures.parts.experts import Experts, Mixture, Router, SharedExperts
 from gguf_tools.architectures.parts.feed_forward import FeedForward
 from gguf_tools.architectures.parts.general import PRE_NORMS_AS_NAMED, Fixed
 from gguf_tools.architectures.parts.hybrid import LINEAR, hybrid
@@ -15,6 +15,7 @@ from gguf_tools.architectures.parts.mtp import ABSENT_MTP, NOT_RUN, add_mtp_laye
 from gguf_tools.architectures.parts.part import Network, Part, Rule, integer, linear
 from gguf_tools.architectures.parts.recurrence import is_from_mlx
 from gguf_tools.architectures.parts.rope import Rotary
+from gguf_tools.architectures.parts.routing import ALL_LAYERS_ROUTE
 from gguf_tools.architectures.parts.sections import InterleavedSections
 from gguf_tools.architectures.parts.towers import Tower
 from gguf_tools.architectures.parts.windows import full_layers, period_of

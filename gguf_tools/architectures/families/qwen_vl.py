@@ -7,11 +7,12 @@ from gguf_tools.architectures.decoder import TINY, TINY_MIXTURE, Decoder
 from gguf_tools.architectures.families.qwen import DEFAULTS, slides_in_some_layer
 from gguf_tools.architectures.families.qwen_tower import BODIES, QWEN2_5_VISION, QWEN2_VISION, QWEN3_VISION
 from gguf_tools.architectures.parts.attention import Attention
-from gguf_tools.architectures.parts.experts import ALL_LAYERS_ROUTE, Experts, Mixture, Router
+from gguf_tools.architectures.parts.experts import Experts, Mixture, Router
 from gguf_tools.architectures.parts.feed_forward import FeedForward
 from gguf_tools.architectures.parts.general import PRE_NORMS
 from gguf_tools.architectures.parts.part import Group, Network, Rule
 from gguf_tools.architectures.parts.rope import Rotary
+from gguf_tools.architectures.parts.routing import ALL_LAYERS_ROUTE
 from gguf_tools.architectures.parts.sections import InterleavedSections, SectionedRotary
 from gguf_tools.architectures.parts.towers import Tower
 from gguf_tools.architectures.parts.windows import NoWindow

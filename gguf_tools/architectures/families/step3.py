@@ -7,23 +7,15 @@ import numpy as np
 from gguf_tools.architectures.decoder import TINY_MIXTURE, Decoder, Frame
 from gguf_tools.architectures.families.step3_tower import STEP_VISION
 from gguf_tools.architectures.parts.attention import Attention, Heads, head_counts
+from gguf_tools.architectures.parts.dense_layers import dense_anywhere, dense_by_frequency, dense_where
 from gguf_tools.architectures.parts.drafting_windows import add_draft_layers, draft_count, slides, without_draft_layers
-from gguf_tools.architectures.parts.experts import (
-    EXPERT_WIDTH,
-    SIGMOID_GATING,
-    Experts,
-    Mixture,
-    Router,
-    SharedExperts,
-    choice_bias,
-    expert_count,
-)
+from gguf_tools.architectures.parts.experts import EXPERT_WIDTH, Experts, Mixture, Router, SharedExperts, expert_count
 from gguf_tools.architectures.parts.feed_forward import GATED, FeedForward, projection_shape
-from gguf_tools.architectures.parts.general import PRE_NORMS, Fixed, Keys
-from gguf_tools.architectures.parts.layer_lists import dense_as_listed, dense_by_frequency, dense_where, each_layer
-from gguf_tools.architectures.parts.other_names import Renamed
+from gguf_tools.architectures.parts.general import PRE_NORMS, Fixed, Renamed
+from gguf_tools.architectures.parts.layer_lists import each_layer
 from gguf_tools.architectures.parts.part import Group, Network, Part, Rule, integer, linear, number
 from gguf_tools.architectures.parts.rope import BASIC_SCALINGS, FREQUENCY_SCALINGS
+from gguf_tools.architectures.parts.routing import choice_bias, sigmoid_weights
 from gguf_tools.architectures.parts.towers import Tower
 from gguf_tools.architectures.parts.windows import FULL, SLIDING, SlidingWindow, TwoRopes
 from gguf_tools.architectures.scope import Scope, Slots
@@ -187,13 +179,7 @@ MIXTURE = Group(
             "mlp.gate.weight",
             [Mixture([Router(), choice_bias(), Experts(), SharedExperts(SHARED_WIDTH)])],
         ),
-        Keys(
-            {
-                "expert_gating_func": SIGMOID_GATING,
-                "expert_weights_scale": number("moe_router_scaling_factor", 1.0),
-                "expert_weights_norm": True,
-            }
-        ),
+        sigmoid_weights(number("moe_router_scaling_factor", 1.0)),
     ]
 )
 
@@ -234,7 +220,7 @@ STEP = Decoder(
         ATTENTION,
         ropes_from_lists,
         HalvedRopes(SlidingWindow(1, "list"), (1e4, 1e4), scalings=SCALINGS, partial=True),
-        dense_as_listed(FeedForward(), MIXTURE),
+        dense_anywhere(FeedForward(), MIXTURE, drafts_are_dense=True),
         listed_by_layer,
     ],
     centred_norms=True,

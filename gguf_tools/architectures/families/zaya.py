@@ -5,10 +5,9 @@ import numpy as np
 from gguf_tools.architectures.decoder import TINY_MIXTURE, Decoder
 from gguf_tools.architectures.families import gemma4
 from gguf_tools.architectures.parts.attention import Heads
-from gguf_tools.architectures.parts.experts import Mixture, expert_count
+from gguf_tools.architectures.parts.experts import JoinedExperts, Mixture, expert_count
 from gguf_tools.architectures.parts.f32_slots import f32_slots
 from gguf_tools.architectures.parts.general import PRE_NORMS, Fixed
-from gguf_tools.architectures.parts.joined_experts import JoinedExperts
 from gguf_tools.architectures.parts.mtp import NOT_RUN
 from gguf_tools.architectures.parts.part import Network, Part, Rule, integer, linear
 from gguf_tools.architectures.parts.rope import Rotary

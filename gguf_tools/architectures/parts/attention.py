@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gguf_tools.architectures.parts.part import Fact, Network, Part, linear, per_layer, settle
-from gguf_tools.architectures.scope import Scope, Slots
+from gguf_tools.architectures.scope import Names, Scope, Slots
 from gguf_tools.gguf_file import Metadata
 from gguf_tools.storage import Array, Settings
 
@@ -89,7 +89,7 @@ class Attention(Part):
     fused: str = ""  # the module that holds Q, K and V, which then share a slot too
     output_gate: str = ""  # the module that gates the heads' outputs, from the block's input
     gates_whole_heads: Fact[bool] = False  # with one number each
-    sinks: Sequence[str] = ()  # each head's score for attending to nothing; of several names, the stored one counts
+    sinks: Names = ()  # each head's score for attending to nothing
     value_size: Fact[int] = 0  # if it is not that of the keys
     layer_config: Callable[[Network, int], Settings] | None = None  # where the counts of heads vary by layer
     module: str = "self_attn"
@@ -125,7 +125,7 @@ class Attention(Part):
             gates = heads.count if settle(self.gates_whole_heads, net.config) else heads.output_width
             yield from linear(scope, self.output_gate, "attn_gate", gates, net.width)
         if self.sinks:
-            yield "attn_sinks.weight", scope.take(next(filter(scope.has, self.sinks), self.sinks[0]), heads.count)
+            yield "attn_sinks.weight", scope.take(scope.stored(self.sinks), heads.count)
 
     def inputs(self, net: Network, scope: Scope, heads: Heads) -> Slots:
         bias = settle(self.bias, net.config)

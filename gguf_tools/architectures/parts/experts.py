@@ -4,38 +4,26 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from gguf_tools import limits
-from gguf_tools.architectures.parts.feed_forward import GATED, FeedForward, projection_shape, projections
-from gguf_tools.architectures.parts.general import ByLayer, Fixed, Keys
+from gguf_tools.architectures.parts.feed_forward import GATED, projection_shape, projections
 from gguf_tools.architectures.parts.part import (
     Fact,
     Group,
     Network,
     Part,
-    Rule,
-    Tensors,
-    flag,
     integer,
     linear,
-    number,
     settle,
 )
-from gguf_tools.architectures.scope import Scope, Slots
+from gguf_tools.architectures.scope import Names, Scope, Slots
 from gguf_tools.storage import Settings
-from gguf_tools.weights import Weight
-
-Names = str | Sequence[str]  # of several, the stored one counts
+from gguf_tools.weights import Weight, concatenate
 
 MLX_STACKS = "switch_mlp", "experts.switch_glu", "experts"
-SIGMOID_GATING = 2  # llama.cpp's number for it
 EXPERT_WIDTH = integer("moe_intermediate_size")
 
 
 def expert_count(config: Settings) -> int:
     return config.integer(config.spelling("num_experts", "num_local_experts", "n_routed_experts"), most=limits.EXPERTS)
-
-
-def _stored(scope: Scope, names: Names, ending: str = "") -> str:
-    return names if isinstance(names, str) else next((name for name in names if scope.has(name + ending)), names[0])
 
 
 @dataclass(frozen=True)
@@ -54,19 +42,8 @@ class Router(Part):
     bias: bool = False
 
     def slots(self, net: Network, layer: Scope, index: int) -> Slots:
-        name = _stored(layer, self.name, ".weight")
+        name = layer.stored(self.name, ".weight")
         return linear(layer, name, "ffn_gate_inp", expert_count(net.config), net.width, bias=self.bias)
-
-
-def choice_bias(name: Names = "gate.e_score_correction_bias", slot: str = "exp_probs_b.bias") -> Part:
-    """It decides which experts are picked, but not their weights. Some store it as a matrix of one row."""
-
-    def take(net: Network, layer: Scope, index: int) -> Slots:
-        stored, count = _stored(layer, name), expert_count(net.config)
-        is_row = (weight := layer.peek(stored)) and weight.shape == (1, count)
-        yield slot, layer.take(stored, 1, count).reshape(count) if is_row else layer.take(stored, count)
-
-    return Tensors(take)
 
 
 @dataclass(frozen=True)
@@ -137,6 +114,16 @@ def _is_input_major(experts: Scope, width: int, inner: int) -> bool:
 
 
 @dataclass(frozen=True)
+class JoinedExperts(Experts):
+    """llama.cpp loads their gate and up projections only as one tensor."""
+
+    def slots(self, net: Network, layer: Scope, index: int) -> Slots:
+        apart = dict(super().slots(net, layer, index))
+        yield "ffn_gate_up_exps.weight", concatenate([apart["ffn_gate_exps.weight"], apart["ffn_up_exps.weight"]])
+        yield "ffn_down_exps.weight", apart["ffn_down_exps.weight"]
+
+
+@dataclass(frozen=True)
 class SharedExperts(Part):
     """As one dense block."""
 
@@ -153,55 +140,10 @@ class SharedExperts(Part):
     def slots(self, net: Network, layer: Scope, index: int) -> Slots:
         if self.gate:
             yield "ffn_gate_inp_shexp.weight", layer.take(f"{self.gate}.weight", 1, net.width).reshape(net.width)
-        inner, module = settle(self.width, net.config), _stored(layer, self.module, f".{self.names['down']}.weight")
+        inner, module = settle(self.width, net.config), layer.stored(self.module, f".{self.names['down']}.weight")
         yield from projections(layer.scope(module), net.width, inner, self.names, suffix="_shexp")
 
 
-@Rule
-def expert_groups(net: Network) -> None:
-    """For a router that first picks groups of experts."""
-    config, experts, picked = net.config, expert_count(net.config), net.config.integer("num_experts_per_tok")
-    count = config.integer("n_group", 1)
-    used = config.integer("topk_group", count, most=count)
-    size, rest = divmod(experts, count)
-    if used == count:  # which llama.cpp takes only as one group
-        count = used = 1
-    elif rest or size < 2:
-        raise config.invalid("n_group", f"such that {experts} experts form equal groups of 2 or more")
-    elif used * size < picked:
-        raise config.invalid("topk_group", f"enough groups to hold {picked} experts")
-    net.keys |= {"expert_group_count": count, "expert_group_used_count": used}
-
-
-def dense_first(count: Callable[[Settings], int], dense: Part, mixture: Part) -> Part:
-    """So many dense layers, and experts in the rest."""
-    leading = Keys({"leading_dense_block_count": count})
-    return ByLayer(lambda net, index: index < count(net.config), {True: [dense, leading], False: [mixture]})
-
-
-SHARED_COUNT = integer("n_shared_experts", most=limits.EXPERTS)
-# DeepSeek V3's, which many have taken over: shared experts beside routed ones that are picked by a biased sigmoid.
-SIGMOID_MIXTURE = dense_first(
-    integer("first_k_dense_replace", least=0, most=limits.LAYERS),
-    FeedForward(),
-    Mixture(
-        [
-            Fixed(scoring_func="sigmoid", topk_method="noaux_tc", moe_layer_freq=1, swiglu_limit=None),
-            Router(),
-            choice_bias(("gate.e_score_correction_bias", "e_score_correction_bias")),
-            Experts(),
-            SharedExperts(lambda config: SHARED_COUNT(config) * EXPERT_WIDTH(config), states_width=False),
-            Keys({"expert_shared_count": SHARED_COUNT}),
-            expert_groups,
-            Keys(
-                {
-                    "expert_gating_func": SIGMOID_GATING,
-                    "expert_weights_scale": number("routed_scaling_factor"),
-                    "expert_weights_norm": flag("norm_topk_prob"),
-                }
-            ),
-        ]
-    ),
-)
-# Qwen's configs can ask for dense layers among these, and for weights that are not normalized.
-ALL_LAYERS_ROUTE = Fixed(norm_topk_prob=True, decoder_sparse_step=1, mlp_only_layers=[])
+def as_wide_as(count: Callable[[Settings], int]) -> Callable[[Settings], int]:
+    """The width of so many routed experts."""
+    return lambda config: count(config) * EXPERT_WIDTH(config)

@@ -79,6 +79,17 @@ class When(Group):
 
 
 @dataclass(frozen=True)
+class Renamed(Group):
+    """Its parts have the published names. In a layer that holds `witness`, transformers' `saved` ones take over."""
+
+    witness: str
+    saved: Sequence[Part]
+
+    def slots(self, net: Network, layer: Scope, index: int) -> Slots:
+        return Group(self.saved if layer.has(self.witness) else self.parts).slots(net, layer, index)
+
+
+@dataclass(frozen=True)
 class ByLayer(Part):
     """Layers of several kinds. `kind_of` is also asked about the layer for multi-token prediction, after the last."""
 

@@ -32,21 +32,6 @@ class Hybrid(Part):
         return Group(self.attention if net.once(self.attends)[index] else self.recurrence).slots(net, layer, index)
 
 
-def layer_types(net: Network, *known: str) -> list[str]:
-    kinds = net.config.list_of("layer_types", str)
-    if len(kinds) != net.layers or not set(known).issuperset(kinds):
-        raise net.config.invalid("layer_types", f"a list of {net.layers} items, each {' or '.join(known)}")
-    return kinds
-
-
-def listed_layers(net: Network, key: str) -> list[bool]:
-    """Whether each layer's number is in the config's list."""
-    numbers = set(net.config.list_of(key, int))
-    if not numbers.issubset(range(net.layers)):
-        raise net.config.invalid(key, f"a list of layers, which are numbered from 0 to {net.layers - 1}")
-    return [index in numbers for index in range(net.layers)]
-
-
 def convolution(scope: Scope, channels: int, kernel: int, module: str = "conv1d") -> Weight:
     """Of each channel alone. MLX stores the last two axes the other way round."""
     shape = (kernel, 1) if is_from_mlx(scope, module) else (1, kernel)

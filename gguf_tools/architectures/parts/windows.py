@@ -4,15 +4,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from gguf_tools import limits
 from gguf_tools.architectures.parts.attention import Heads
+from gguf_tools.architectures.parts.layer_lists import LAYER_COUNT, layer_types
 from gguf_tools.architectures.parts.part import Fact, Network, Part, Rule, integer, settle
 from gguf_tools.architectures.parts.rope import BASIC_SCALINGS, Rope, Scaling, read_rope
 from gguf_tools.storage import Settings
 
 FULL, SLIDING = "full_attention", "sliding_attention"
 USABLE_CONTEXT = 2047  # the smallest window of a published model that is run without it
-LAYER_COUNT = integer("num_hidden_layers", most=limits.LAYERS)
 
 
 @dataclass(frozen=True)
@@ -120,21 +119,18 @@ class NoRope(Part):
 def full_where(is_full: Callable[[int, int], bool]) -> Callable[[Settings], list[str]]:
     """A default for layer_types that is no plain period. `is_full` gets a layer's index and the count of layers."""
 
-    def layer_types(config: Settings) -> list[str]:
+    def kinds(config: Settings) -> list[str]:
         count = LAYER_COUNT(config)
         return [FULL if is_full(index, count) else SLIDING for index in range(count)]
 
-    return layer_types
+    return kinds
 
 
 def full_layers(net: Network, other: str, period: int) -> list[bool]:
     """Whether each layer has full attention. Without `layer_types`, the last of every `period` has."""
-    kinds = net.config.list_of("layer_types", str)
-    if not kinds:
+    if not net.config.list_of("layer_types", str):
         return _every(period, net.layers)
-    if len(kinds) != net.layers or not {FULL, other}.issuperset(kinds):
-        raise net.config.invalid("layer_types", f"a list of {net.layers} items, each {FULL} or {other}")
-    return [kind == FULL for kind in kinds]
+    return [kind == FULL for kind in layer_types(net, FULL, other)]
 
 
 def period_of(net: Network, full: list[bool]) -> int:

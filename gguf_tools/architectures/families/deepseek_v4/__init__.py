@@ -5,12 +5,13 @@ from dataclasses import replace
 from gguf_tools import limits
 from gguf_tools.architectures.decoder import TINY_MIXTURE, Frame
 from gguf_tools.architectures.families.deepseek_v4.attention import ATTENTION
-from gguf_tools.architectures.parts.expert_routing import ONE_SHARED_BLOCK, ROUTING_KEYS
 from gguf_tools.architectures.parts.experts import Experts, Mixture, Router, expert_count
 from gguf_tools.architectures.parts.feed_forward import NUMBERED_NAMES
 from gguf_tools.architectures.parts.general import Fixed, Norms
 from gguf_tools.architectures.parts.indexer import TINY_INDEXER
+from gguf_tools.architectures.parts.layer_lists import each_layer
 from gguf_tools.architectures.parts.part import Network, Part, Rule
+from gguf_tools.architectures.parts.routing import ONE_SHARED_BLOCK, ROUTING_KEYS
 from gguf_tools.architectures.parts.streams import STREAM_COUNT, Streams
 from gguf_tools.architectures.parts.towers import GET_PROJECTOR, Tower
 from gguf_tools.architectures.renaming import RenamingDecoder, by_rules
@@ -69,11 +70,9 @@ PUBLISHED_NAMES = {
 
 
 def _hashed_layers(net: Network) -> int:
-    kinds = net.config.list_of("mlp_layer_types", str)[: net.layers]
+    kinds = each_layer(net.config, "mlp_layer_types", str, HASHED, ROUTED)
     if not kinds:
         return min(net.layers, net.config.integer("num_hash_layers", least=0, most=limits.LAYERS))
-    if len(kinds) != net.layers or not {HASHED, ROUTED}.issuperset(kinds):
-        raise net.config.invalid("mlp_layer_types", f"a list of {net.layers} items, each {HASHED} or {ROUTED}")
     if HASHED in kinds[kinds.count(HASHED) :]:
         raise net.config.unsupported("mlp_layer_types", f"llama.cpp needs the {HASHED} layers to come first")
     return kinds.count(HASHED)
