@@ -7,8 +7,8 @@ from gguf_tools.architectures.parts.dense_layers import dense_first
 from gguf_tools.architectures.parts.experts import Experts, Mixture, Router, SharedExperts, as_wide_as
 from gguf_tools.architectures.parts.feed_forward import FeedForward
 from gguf_tools.architectures.parts.general import PRE_NORMS, Fixed, Keys, When
-from gguf_tools.architectures.parts.mtp import NOT_RUN
-from gguf_tools.architectures.parts.part import Group, Network, Part, Rule, integer
+from gguf_tools.architectures.parts.mtp import not_run
+from gguf_tools.architectures.parts.part import Group, Network, Rule, integer
 from gguf_tools.architectures.parts.rope import Rotary
 from gguf_tools.architectures.parts.routing import choice_bias
 from gguf_tools.architectures.parts.sections import SectionedRotary
@@ -26,10 +26,6 @@ def routing_rules(net: Network) -> None:
         raise config.unsupported("moe_layer_end_index", "llama.cpp needs experts up to the last layer")
     if config.number("moe_norm_min", 0.0, positive=False) > SMALLEST_SUM:
         raise config.unsupported("moe_norm_min", f"llama.cpp's is {SMALLEST_SUM:.2g}")
-
-
-def leave_out_mtp(net: Network, layers: Part) -> None:
-    net.body.drop("mtp_", NOT_RUN)
 
 
 ATTENTION = Group([Fixed(use_bias=False), PRE_NORMS, Attention()])
@@ -65,7 +61,7 @@ ERNIE4_5_MOE = Decoder(
         Rotary(),
         dense_first(integer("moe_layer_start_index", 1, least=0, most=limits.LAYERS), FeedForward(), MIXTURE),
     ],
-    mtp=leave_out_mtp,
+    mtp=not_run(in_body=["mtp_"]),
     tiny=TINY_MIXTURE | {"num_hidden_layers": 2},
 )
 PADDLEOCR_VL = ERNIE4_5.variant(

@@ -9,7 +9,7 @@ from statistics import NormalDist
 from gguf_tools.architectures.decoder import TINY, Decoder
 from gguf_tools.architectures.families.gemma3 import GELU
 from gguf_tools.architectures.parts.attention import Attention, Heads
-from gguf_tools.architectures.parts.f32_slots import f32_slots
+from gguf_tools.architectures.parts.f32_slots import F32Slots
 from gguf_tools.architectures.parts.feed_forward import INNER_WIDTH, FeedForward
 from gguf_tools.architectures.parts.general import SANDWICH_NORMS, Fixed, Keys
 from gguf_tools.architectures.parts.own_inputs import OwnInputs
@@ -150,7 +150,7 @@ GEMMA3N = Decoder(
     activation=GELU,
     inner_width=None,
     towers=[Tower("vision", ["vision_tower", "embed_vision"]), Tower("audio", ["audio_tower", "embed_audio"])],
-    traits=Traits(allowed_types=f32_slots(*COEFFICIENTS)),
+    traits=Traits(allowed_types=F32Slots(*COEFFICIENTS)),
     # The layers that share a cache treat a scale differently, so it needs some.
     tiny=TINY
     | {"hidden_size": 64, "intermediate_size": 64, "num_attention_heads": 1, "num_key_value_heads": 1}

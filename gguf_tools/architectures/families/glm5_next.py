@@ -3,7 +3,7 @@
 from gguf_tools.architectures.decoder import TINY_SIGMOID, Decoder, Frame
 from gguf_tools.architectures.families.glm5_tower import GLM5_VISION
 from gguf_tools.architectures.parts.dense_layers import dense_as_listed
-from gguf_tools.architectures.parts.f32_slots import f32_slots
+from gguf_tools.architectures.parts.f32_slots import F32Slots
 from gguf_tools.architectures.parts.general import PRE_NORMS, Fixed, Keys
 from gguf_tools.architectures.parts.hybrid import attending_layers, hybrid
 from gguf_tools.architectures.parts.indexer import TINY_INDEXER, Indexer, IndexerHeads, listed_owners
@@ -89,26 +89,6 @@ class PooledIndexer(Indexer):
         yield "indexer_compressor_ape.weight", scope.take("index_kpool_compress_ape", POOL(net.config), shape.size)
 
 
-class AveragedStreams(Part):
-    """Hyper-connections that end in a plain mean, and so have no network after the last layer."""
-
-    def state(self, net: Network) -> None:
-        net.config.expect("hc_mult", MIXED_STREAMS)
-        net.keys |= {
-            "hyper_connection.count": MIXED_STREAMS,
-            "hyper_connection.sinkhorn_iterations": net.config.integer("hc_sinkhorn_iters", most=1024),
-            "hyper_connection.epsilon": net.config.number("hc_eps"),
-        }
-
-    def slots(self, net: Network, layer: Scope, index: int) -> Slots:
-        if index == net.layers:  # the layer for multi-token prediction has one stream
-            return
-        streams = (
-            Streams(mixed=True, blocks=("attn_hc.", "ffn_hc.")) if layer.has("attn_hc.fn") else Streams(mixed=True)
-        )
-        yield from streams.slots(net, layer, index)
-
-
 def draft_layer(net: Network, layers: Part) -> None:
     one_more_layer(net, layers)
     if "nextn_predict_layers" in net.keys:
@@ -137,7 +117,7 @@ GLM5_NEXT = Decoder(
     defaults=DEFAULTS,
     parts=[
         Fixed(mhc=True),
-        AveragedStreams(),
+        Streams(mixed=True, attention=("hc_attn_", "attn_hc."), feed_forward=("hc_ffn_", "ffn_hc."), head=""),
         PRE_NORMS,
         hybrid(_attending, SPARSE_ATTENTION, [KimiDelta(decay_column=False), bounded_decay]),
         layer_kinds,
@@ -148,10 +128,7 @@ GLM5_NEXT = Decoder(
     frame=Frame(untied=True),
     towers=[Tower("vision", ["visual"], GLM5_VISION)],
     mtp=draft_layer,
-    traits=Traits(
-        allowed_types=f32_slots("hc_attn_fn", "hc_ffn_fn", "indexer_compressor_gate", "indexer_compressor_ape"),
-        fallbacks=[without_mtp],
-    ),
+    traits=Traits(allowed_types=F32Slots("indexer_compressor_gate"), fallbacks=[without_mtp]),
     tiny=TINY_SIGMOID | TINY_KDA | TINY_INDEXER | TINY,
 )
 

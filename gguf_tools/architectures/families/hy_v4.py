@@ -6,7 +6,7 @@ from gguf_tools.architectures.parts.dense_layers import dense_as_listed
 from gguf_tools.architectures.parts.general import PRE_NORMS, Fixed, Keys
 from gguf_tools.architectures.parts.indexer import TINY_INDEXER, Indexer, IndexerHeads, listed_owners
 from gguf_tools.architectures.parts.latent_attention import ROTATED, LatentAttention, LatentHeads
-from gguf_tools.architectures.parts.mtp import NOT_RUN
+from gguf_tools.architectures.parts.mtp import not_run
 from gguf_tools.architectures.parts.part import Network, Rule, Tensors, linear, number
 from gguf_tools.architectures.parts.rope import Rotary
 from gguf_tools.architectures.parts.routing import CLAMPED_SIGMOID_MIXTURE
@@ -81,7 +81,7 @@ HY_V4 = RenamingDecoder(
     parts=[
         Fixed(enable_ihc=True, use_mla=True, use_dsa=True, gated_mla=True, gating_type="elementwise"),
         Fixed(learnable_sink=True, rope_interleave=True),
-        Streams(mixed=False, blocks=[ATTENTION_STREAMS, FEED_FORWARD_STREAMS], head="hc_head.hc_head_"),
+        Streams(mixed=False, attention=ATTENTION_STREAMS, feed_forward=FEED_FORWARD_STREAMS, head="hc_head.hc_head_"),
         Keys({"hyper_connection.magnitude": number("hc_magnitude")}),
         PRE_NORMS,
         LatentAttention(),
@@ -95,7 +95,7 @@ HY_V4 = RenamingDecoder(
     ],
     inner_width=None,
     frame=Frame(untied=True),
-    mtp=lambda net, _: net.body.drop("mtp_layers.", NOT_RUN),
+    mtp=not_run(in_body=["mtp_layers."]),
     tiny=TINY_LATENT | TINY_INDEXER,
 )
 

@@ -8,10 +8,10 @@ from gguf_tools import limits
 from gguf_tools.architectures.decoder import BACKBONES, TINY_MIXTURE, Decoder, Frame
 from gguf_tools.architectures.parts.attention import Heads
 from gguf_tools.architectures.parts.experts import EXPERT_WIDTH, JoinedExperts, Mixture, Router, expert_count
-from gguf_tools.architectures.parts.f32_slots import f32_slots
+from gguf_tools.architectures.parts.f32_slots import F32Slots
 from gguf_tools.architectures.parts.general import Fixed, Keys
 from gguf_tools.architectures.parts.layer_lists import layer_types
-from gguf_tools.architectures.parts.mtp import NOT_RUN
+from gguf_tools.architectures.parts.mtp import not_run
 from gguf_tools.architectures.parts.part import Network, Part, Rule, Tensors, integer, number, per_layer
 from gguf_tools.architectures.parts.towers import Tower
 from gguf_tools.architectures.scope import Scope, Slots
@@ -130,13 +130,6 @@ def unpadded_vocabulary(net: Network) -> None:
     net.vocabulary = tokens
 
 
-@Rule
-def without_mtp_layers(net: Network) -> None:
-    for place in net.source, net.source.scope("model"), net.body:
-        for start in "mtp.", "markov_head", "nextn_predict":
-            place.drop(start, NOT_RUN)
-
-
 class RelativeAttention(Part):
     def state(self, net: Network) -> None:
         config, sliding = net.config, net.once(_sliding)
@@ -229,6 +222,7 @@ KEYS = Keys(
         "final_logit_softcapping": number("final_logit_softcapping"),
     }
 )
+DRAFTS = "mtp.", "markov_head", "nextn_predict"
 CONVOLUTIONS = "attn_k_conv", "attn_v_conv", "attn_post_conv", "ffn_post_conv"
 TINY = TINY_MIXTURE | {
     "num_hidden_layers": 2,
@@ -248,7 +242,6 @@ INKLING2 = Decoder(
         Fixed(q_bias=False, o_bias=False, use_value_norm_no_gamma=True, attn_res_normalize_values=True),
         Fixed(scoring_func="sigmoid", n_shared_experts=0, loop_config=None),
         unpadded_vocabulary,
-        without_mtp_layers,
         KEYS,
         depth_queries,
         RelativeAttention(),
@@ -258,8 +251,9 @@ INKLING2 = Decoder(
     inner_width=None,
     frame=PaddedFrame(bodies=["model.llm", *BACKBONES]),
     towers=[Tower("vision", ["visual", "vision_tower"])],
+    mtp=not_run(in_body=DRAFTS, at_top=[*DRAFTS, *(f"model.{start}" for start in DRAFTS)]),
     traits=Traits(
-        allowed_types=f32_slots(*CONVOLUTIONS, "attn_q_clip", "attn_rel_clip", "attn_rel_bias", "attn_res_query")
+        allowed_types=F32Slots(*CONVOLUTIONS, "attn_q_clip", "attn_rel_clip", "attn_rel_bias", "attn_res_query")
     ),
     tiny=TINY,
 )

@@ -8,7 +8,7 @@ from gguf_tools.architectures.parts.general import PRE_NORMS, Fixed, Keys
 from gguf_tools.architectures.parts.hybrid import attending_layers, hybrid
 from gguf_tools.architectures.parts.kimi_delta import HEADS, TINY_KDA, KimiDelta, latent_or_recurrent
 from gguf_tools.architectures.parts.latent_attention import ROTATED, LatentAttention
-from gguf_tools.architectures.parts.mtp import NOT_RUN, add_mtp_layer, without_mtp
+from gguf_tools.architectures.parts.mtp import NOT_RUN, add_mtp_layer, draft_inputs, without_mtp
 from gguf_tools.architectures.parts.part import Network, Part, Rule, linear
 from gguf_tools.architectures.parts.rope import Rotary, rope_parameters
 from gguf_tools.architectures.parts.routing import (
@@ -113,9 +113,8 @@ def draft_layer(net: Network, layers: Part) -> None:
 
     def slots() -> Slots:
         yield from layers.slots(net, layer, net.layers)
-        yield from linear(layer, "eh_proj", "nextn.eh_proj", net.width, 2 * net.width)
-        norms = {"nextn.enorm": "enorm", "nextn.hnorm": "hnorm", "layer_output_norm": "final_layernorm"}
-        yield from net.norms(layer, net.width, **norms)
+        yield from draft_inputs(net, layer)
+        yield from net.norms(layer, net.width, layer_output_norm="final_layernorm")
 
     if net.config.flag("mtp_use_kda", False):
         layer.drop("", NOT_RUN)

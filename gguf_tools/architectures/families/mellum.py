@@ -3,10 +3,10 @@
 from gguf_tools.architectures.decoder import TINY_MIXTURE, Decoder, Frame
 from gguf_tools.architectures.parts.attention import Attention
 from gguf_tools.architectures.parts.dense_layers import DENSE, no_dense_layers
-from gguf_tools.architectures.parts.drafting_windows import slides, without_draft_layers
+from gguf_tools.architectures.parts.drafting_windows import slides
 from gguf_tools.architectures.parts.experts import Experts, Mixture, Router
 from gguf_tools.architectures.parts.general import PRE_NORMS, Keys
-from gguf_tools.architectures.parts.mtp import NOT_RUN, layer_apart
+from gguf_tools.architectures.parts.mtp import NOT_RUN, layer_apart, without_mtp
 from gguf_tools.architectures.parts.part import Network, Part, Rule, flag
 from gguf_tools.architectures.parts.windows import FULL, SLIDING, SlidingWindow, TwoRopes
 from gguf_tools.model import Traits
@@ -55,7 +55,7 @@ MELLUM = Decoder(
     ],
     frame=Frame(untied=True),
     mtp=draft_layer,
-    traits=Traits(fallbacks=[without_draft_layers]),
+    traits=Traits(fallbacks=[without_mtp]),
     tiny=TINY_MIXTURE | {"num_hidden_layers": 2, "layer_types": [SLIDING, FULL], "num_nextn_predict_layers": 1},
 )
 

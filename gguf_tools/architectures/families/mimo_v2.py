@@ -5,11 +5,12 @@ from dataclasses import replace
 from gguf_tools.architectures.decoder import TINY_MIXTURE, Decoder, Frame
 from gguf_tools.architectures.parts.attention import Attention, Heads, head_counts
 from gguf_tools.architectures.parts.dense_layers import dense_anywhere, dense_by_frequency
-from gguf_tools.architectures.parts.drafting_windows import add_draft_layers, draft_count, slides, without_draft_layers
+from gguf_tools.architectures.parts.drafting_windows import add_draft_layers, draft_count, slides
 from gguf_tools.architectures.parts.experts import Experts, Mixture, Router
 from gguf_tools.architectures.parts.feed_forward import FeedForward
 from gguf_tools.architectures.parts.general import PRE_NORMS, ByLayer, Fixed
 from gguf_tools.architectures.parts.layer_lists import each_layer
+from gguf_tools.architectures.parts.mtp import without_mtp
 from gguf_tools.architectures.parts.part import Network, Part, Rule, integer, linear
 from gguf_tools.architectures.parts.routing import choice_bias, expert_groups
 from gguf_tools.architectures.parts.towers import Tower
@@ -169,7 +170,7 @@ MIMO_V2_FLASH = Decoder(
     ],
     frame=Frame(untied=True),
     mtp=draft_layers,
-    traits=Traits(fallbacks=[without_draft_layers], needs=[SCALES_VALUES]),
+    traits=Traits(fallbacks=[without_mtp], needs=[SCALES_VALUES]),
     tiny=TINY_MIXTURE | {"num_hidden_layers": 2, "v_head_dim": 64, "partial_rotary_factor": 0.5},
 )
 MIMO_V25 = MIMO_V2_FLASH.variant(

@@ -9,8 +9,8 @@ from gguf_tools.architectures.parts.experts import Experts, Mixture, Router, Sha
 from gguf_tools.architectures.parts.feed_forward import INNER_WIDTH, NUMBERED_NAMES, FeedForward
 from gguf_tools.architectures.parts.general import PRE_NORMS, Fixed, Keys, Renamed
 from gguf_tools.architectures.parts.layer_lists import each_layer
-from gguf_tools.architectures.parts.mtp import NOT_RUN
-from gguf_tools.architectures.parts.part import Fact, Network, Part, Rule, Tensors, integer, linear, number, settle
+from gguf_tools.architectures.parts.mtp import not_run
+from gguf_tools.architectures.parts.part import Fact, Network, Part, Tensors, integer, linear, number, settle
 from gguf_tools.architectures.parts.rope import Rotary
 from gguf_tools.architectures.parts.routing import choice_bias, sigmoid_weights
 from gguf_tools.architectures.parts.towers import Tower
@@ -152,12 +152,6 @@ MIXTURE = Mixture(
 )
 
 
-@Rule
-def no_draft_layers(net: Network) -> None:
-    for place in net.source, net.body:
-        place.drop("mtp.", NOT_RUN)
-
-
 MINIMAX_M3 = Decoder(
     "MiniMax-M3",
     "minimax-m3",
@@ -177,7 +171,6 @@ MINIMAX_M3 = Decoder(
         ROTARY,
         Indexer(),
         dense_first(leading_dense, DENSE_BLOCK, MIXTURE),
-        no_draft_layers,
     ],
     # transformers saves the config with silu, which it does not read.
     activation=Fixed(hidden_act=("swigluoai", "silu"), swiglu_alpha=1.702, swiglu_limit=7, swiglu_beta=1),
@@ -185,6 +178,7 @@ MINIMAX_M3 = Decoder(
     centred_norms=True,
     frame=Frame(untied=True),
     towers=[Tower("vision", ["vision_tower", "multi_modal_projector", "patch_merge_mlp"], MINIMAX_VISION)],
+    mtp=not_run(in_body=["mtp."], at_top=["mtp."]),
     tiny=TINY_MIXTURE
     | {
         "num_hidden_layers": 2,

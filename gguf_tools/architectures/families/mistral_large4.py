@@ -11,7 +11,7 @@ from gguf_tools.architectures.parts.dense_layers import dense_as_listed
 from gguf_tools.architectures.parts.general import PRE_NORMS, Fixed, Keys
 from gguf_tools.architectures.parts.indexer import TINY_INDEXER, Indexer, IndexerHeads, listed_owners
 from gguf_tools.architectures.parts.latent_attention import ROTATED, LatentAttention, LatentHeads
-from gguf_tools.architectures.parts.mtp import NOT_RUN
+from gguf_tools.architectures.parts.mtp import not_run
 from gguf_tools.architectures.parts.part import Network, Rule, integer, number
 from gguf_tools.architectures.parts.rope import YARN_KEYS, Rope, Rotary, Scaling, yarn, yarn_attention_factor
 from gguf_tools.architectures.parts.routing import SOFTMAX_MIXTURE
@@ -134,7 +134,7 @@ MISTRAL_LARGE4 = RenamingDecoder(
     inner_width=None,
     frame=Frame(untied=True),
     towers=[VISION, Tower("vision", ["vision_tower", "multi_modal_projector"])],
-    mtp=lambda net, _: net.source.drop("mtp_", NOT_RUN),
+    mtp=not_run(at_top=["mtp_"]),
     tiny=TINY_LATENT | TINY_INDEXER | {"q_lora_rank": None, "no_rope_layers": [1, 0]},
 )
 

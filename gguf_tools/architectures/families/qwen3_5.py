@@ -11,15 +11,19 @@ from gguf_tools.architectures.parts.experts import Experts, Mixture, Router, Sha
 from gguf_tools.architectures.parts.feed_forward import FeedForward
 from gguf_tools.architectures.parts.general import PRE_NORMS_AS_NAMED, Fixed
 from gguf_tools.architectures.parts.hybrid import LINEAR, hybrid
-from gguf_tools.architectures.parts.mtp import ABSENT_MTP, NOT_RUN, add_mtp_layer, without_mtp
-from gguf_tools.architectures.parts.part import Network, Part, Rule, integer, linear
+from gguf_tools.architectures.parts.mtp import (
+    ABSENT_MTP,
+    PLACES_APART,
+    layer_apart,
+    without_mtp,
+)
+from gguf_tools.architectures.parts.part import Network, Part, Rule, integer
 from gguf_tools.architectures.parts.recurrence import is_from_mlx
 from gguf_tools.architectures.parts.rope import Rotary
 from gguf_tools.architectures.parts.routing import ALL_LAYERS_ROUTE
 from gguf_tools.architectures.parts.sections import InterleavedSections
 from gguf_tools.architectures.parts.towers import Tower
 from gguf_tools.architectures.parts.windows import full_layers, period_of
-from gguf_tools.architectures.scope import Slots
 from gguf_tools.architectures.wrapper import Wrapper
 from gguf_tools.errors import SourceError
 from gguf_tools.model import Fallback, Model, Traits
@@ -32,12 +36,7 @@ DEFAULTS = {
     "rms_norm_eps": 1e-6,
     "rope_theta": 1e4,
 }
-MTP_PLACES = "mtp", "model.mtp", "model.language_model.mtp", "language_model.mtp"
-MTP_NORMS = {
-    "nextn.enorm": "pre_fc_norm_embedding",
-    "nextn.hnorm": "pre_fc_norm_hidden",
-    "nextn.shared_head_norm": "norm",
-}
+MTP_COUNT = integer("mtp_num_hidden_layers", 0, least=0, most=64)
 JOINED = {"attn_qkv_gate": ("attn_qkv", "attn_gate"), "ssm_beta_alpha": ("ssm_beta", "ssm_alpha")}
 JOINED_PROJECTIONS = "qwen35-joined-projections"
 
@@ -75,20 +74,11 @@ def _parts(delta_net: DeltaNet, feed_forward: Part) -> list[Part]:
 
 
 def draft_layer(net: Network, layers: Part) -> None:
-    mtp = net.source.locate("fc.weight", *MTP_PLACES)
-    count = net.config.integer("mtp_num_hidden_layers", 0, least=0, most=64)
-
-    def slots() -> Slots:
-        yield from layers.slots(net, mtp.scope("layers.0"), net.layers)
-        yield from linear(mtp, "fc", "nextn.eh_proj", net.width, 2 * net.width)
-        yield from net.norms(mtp, net.width, **MTP_NORMS)
-        for index in range(1, count):
-            mtp.drop(f"layers.{index}.", NOT_RUN)
-
     if net.centred_norms:
-        add_mtp_layer(net, mtp, slots(), count > 0)
+        layer_apart(net, layers, MTP_COUNT)
     else:
-        mtp.drop("", "the MTP layer, which only drafts tokens, and whose norms MLX's tools store in either of two ways")
+        why = "the MTP layer, which only drafts tokens, and whose norms MLX's tools store in either of two ways"
+        net.source.locate("fc.weight", *PLACES_APART).drop("", why)
 
 
 def separate_projections(model: Model) -> Iterator[Fallback]:

@@ -8,11 +8,12 @@ from gguf_tools.architectures.decoder import TINY_MIXTURE, Decoder, Frame
 from gguf_tools.architectures.families.step3_tower import STEP_VISION
 from gguf_tools.architectures.parts.attention import Attention, Heads, head_counts
 from gguf_tools.architectures.parts.dense_layers import dense_anywhere, dense_by_frequency, dense_where
-from gguf_tools.architectures.parts.drafting_windows import add_draft_layers, draft_count, slides, without_draft_layers
+from gguf_tools.architectures.parts.drafting_windows import add_draft_layers, draft_count, slides
 from gguf_tools.architectures.parts.experts import EXPERT_WIDTH, Experts, Mixture, Router, SharedExperts, expert_count
 from gguf_tools.architectures.parts.feed_forward import GATED, FeedForward, projection_shape
 from gguf_tools.architectures.parts.general import PRE_NORMS, Fixed, Renamed
 from gguf_tools.architectures.parts.layer_lists import each_layer
+from gguf_tools.architectures.parts.mtp import draft_inputs, without_mtp
 from gguf_tools.architectures.parts.part import Group, Network, Part, Rule, integer, linear, number
 from gguf_tools.architectures.parts.rope import BASIC_SCALINGS, FREQUENCY_SCALINGS
 from gguf_tools.architectures.parts.routing import choice_bias, sigmoid_weights
@@ -189,8 +190,7 @@ def draft_layers(net: Network, layers: Part) -> None:
 
     def slots(layer: Scope, index: int) -> Slots:
         yield from layers.slots(net, layer, index)
-        yield from linear(layer, "eh_proj", "nextn.eh_proj", net.width, 2 * net.width)
-        yield from net.norms(layer, net.width, **{"nextn.enorm": "enorm", "nextn.hnorm": "hnorm"})
+        yield from draft_inputs(net, layer)
         head = layer.scope("transformer.shared_head")
         yield from net.norms(head, net.width, **{"nextn.shared_head_norm": "norm"})
         if head.has("output.weight"):
@@ -227,7 +227,7 @@ STEP = Decoder(
     frame=Frame(untied=True),
     towers=[Tower("vision", ["vision_model", "vit_large_projector", "multi_modal_projector"], STEP_VISION)],
     mtp=draft_layers,
-    traits=Traits(fallbacks=[without_draft_layers]),
+    traits=Traits(fallbacks=[without_mtp]),
     tiny=TINY_MIXTURE
     | {
         "num_hidden_layers": 2,

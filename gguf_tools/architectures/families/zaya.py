@@ -6,9 +6,9 @@ from gguf_tools.architectures.decoder import TINY_MIXTURE, Decoder
 from gguf_tools.architectures.families import gemma4
 from gguf_tools.architectures.parts.attention import Heads
 from gguf_tools.architectures.parts.experts import JoinedExperts, Mixture, expert_count
-from gguf_tools.architectures.parts.f32_slots import f32_slots
+from gguf_tools.architectures.parts.f32_slots import F32Slots
 from gguf_tools.architectures.parts.general import PRE_NORMS, Fixed
-from gguf_tools.architectures.parts.mtp import NOT_RUN
+from gguf_tools.architectures.parts.mtp import not_run
 from gguf_tools.architectures.parts.part import Network, Part, Rule, integer, linear
 from gguf_tools.architectures.parts.rope import Rotary
 from gguf_tools.architectures.scope import Scope, Slots
@@ -34,12 +34,6 @@ def no_layer_slides(net: Network) -> None:
     if set(net.config.list_of("layer_types", str)) - {"hybrid"}:
         raise net.config.unsupported("layer_types", "llama.cpp runs this architecture without sliding layers")
     net.config = net.config.respelled(rope_parameters="rope_parameters.hybrid")
-
-
-@Rule
-def without_draft_heads(net: Network) -> None:
-    for module in "diffusion_output_layer", "diffusion_markov_head":
-        net.source.drop(f"{module}.", NOT_RUN)
 
 
 class ConvolvedAttention(Part):
@@ -121,7 +115,6 @@ ZAYA = Decoder(
         Fixed(num_key_value_heads=2, cca_time0=KERNEL, cca_time1=KERNEL, num_experts_per_tok=1),
         Fixed(attention_bias=False, lm_head_bias=False),
         no_layer_slides,
-        without_draft_heads,
         PRE_NORMS,
         ConvolvedAttention(),
         Rotary(partial=True),
@@ -129,8 +122,9 @@ ZAYA = Decoder(
         ScaledResiduals(),
     ],
     inner_width=None,
+    mtp=not_run(at_top=["diffusion_output_layer.", "diffusion_markov_head."]),
     tokenizer=gemma4.tokenizer,
-    traits=Traits(allowed_types=f32_slots("cca_conv_grp", "ffn_router_fc1", "ffn_router_fc2", "ffn_router_out")),
+    traits=Traits(allowed_types=F32Slots("cca_conv_grp", "ffn_router_fc1", "ffn_router_fc2", "ffn_router_out")),
     tiny=TINY_MIXTURE | {"num_hidden_layers": 2, "num_experts_per_tok": 1},
 )
 

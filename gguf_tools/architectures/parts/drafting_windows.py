@@ -1,21 +1,16 @@
 """Layers for multi-token prediction in models with windows: there may be several, and each has an item in the lists."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 from itertools import takewhile
 
-import numpy as np
-
-from gguf_tools.architectures.parts.mtp import NOT_WANTED, without_mtp
+from gguf_tools.architectures.parts.mtp import NOT_WANTED
 from gguf_tools.architectures.parts.part import Network
 from gguf_tools.architectures.parts.windows import FULL, SLIDING, full_layers
 from gguf_tools.architectures.scope import Scope, Slots
 from gguf_tools.gguf_file import Metadata
-from gguf_tools.model import Fallback, Model
 from gguf_tools.storage import Settings
 
 MOST_DRAFT_LAYERS = 16
-LISTS = "attention.head_count", "attention.sliding_window_pattern", "swiglu_clamp_exp", "swiglu_clamp_shexp"
 
 
 def draft_count(config: Settings, default: int = 0) -> int:
@@ -42,10 +37,9 @@ def add_draft_layers(
     places: Sequence[Scope],
     slots: Callable[[Scope, int], Slots],
     lists: Callable[[Network, int], Metadata],
-    declared: bool = True,
 ) -> None:
     """Appends as many as are stored. `slots` gets a layer's place and index, and `lists` the count of all layers."""
-    stored = list(takewhile(lambda place: place.holds_any(declared), places))
+    stored = list(takewhile(lambda place: place.holds_any(declared=True), places))
     if not net.source.ledger.mtp:
         for place in stored:
             place.drop("", NOT_WANTED)
@@ -54,11 +48,3 @@ def add_draft_layers(
             net.slots |= {f"blk.{index}.{name}": weight for name, weight in slots(place, index)}
         blocks = net.layers + len(stored)
         net.keys |= {"block_count": blocks, "nextn_predict_layers": len(stored)} | lists(net, blocks)
-
-
-def without_draft_layers(model: Model) -> Iterator[Fallback]:
-    kept = model.count("block_count") - model.count("nextn_predict_layers")
-    lists = {key: items for key in LISTS if isinstance(items := model.value(key), np.ndarray)}
-    shortened: Metadata = {f"{model.architecture}.{key}": items[:kept] for key, items in lists.items()}
-    for fallback in without_mtp(model):
-        yield replace(fallback, removed=fallback.removed.union(shortened), metadata=fallback.metadata | shortened)

@@ -5,15 +5,7 @@ from dataclasses import dataclass, field
 
 from gguf_tools import limits
 from gguf_tools.architectures.parts.feed_forward import GATED, projection_shape, projections
-from gguf_tools.architectures.parts.part import (
-    Fact,
-    Group,
-    Network,
-    Part,
-    integer,
-    linear,
-    settle,
-)
+from gguf_tools.architectures.parts.part import Fact, Group, Network, Part, integer, linear, settle
 from gguf_tools.architectures.scope import Names, Scope, Slots
 from gguf_tools.storage import Settings
 from gguf_tools.weights import Weight, concatenate

@@ -1,14 +1,15 @@
 """The extra layer for multi-token prediction (MTP). It only drafts tokens, so a model is whole without it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from gguf_tools import limits
-from gguf_tools.architectures.parts.part import Network, Part, linear
+from gguf_tools.architectures.parts.part import Network, Part, integer, linear
 from gguf_tools.architectures.scope import Scope, Slots
 from gguf_tools.gguf_file import Metadata
 from gguf_tools.model import Fallback, Model, layer_of
+from gguf_tools.storage import Settings
 
 NOT_WANTED = "the MTP layer, as asked with --no-mtp"
 NOT_RUN = "MTP layers of a kind or number that llama.cpp does not run; they only draft tokens"
@@ -22,7 +23,10 @@ NORMS_APART = {
 PER_LAYER_KEYS = (
     *("attention.head_count_kv", "attention.compress_ratios", "attention.recurrent_layers"),
     *("feed_forward_length", "swiglu_clamp_exp", "swiglu_clamp_shexp"),
+    *("attention.head_count", "attention.sliding_window_pattern"),
 )
+PLACES_APART = "mtp", "model.mtp", "model.language_model.mtp", "language_model.mtp"
+DRAFT_COUNT = integer("num_nextn_predict_layers", 0, least=0, most=limits.LAYERS)
 
 
 def add_mtp_layer(net: Network, stored: Scope, slots: Slots, declared: bool, per_layer: Metadata | None = None) -> None:
@@ -37,17 +41,22 @@ def add_mtp_layer(net: Network, stored: Scope, slots: Slots, declared: bool, per
         net.keys |= {"block_count": net.layers + 1, "nextn_predict_layers": 1, **(per_layer or {})}
 
 
+def draft_inputs(net: Network, layer: Scope) -> Slots:
+    """They join the next token's embedding with the hidden state."""
+    yield from linear(layer, "eh_proj", "nextn.eh_proj", net.width, 2 * net.width)
+    yield from net.norms(layer, net.width, **{"nextn.enorm": "enorm", "nextn.hnorm": "hnorm"})
+
+
 def one_more_layer(net: Network, layers: Part, final_norm: str = "shared_head.norm") -> None:
     """As DeepSeek V3 stores it, with or without an embedding and a head of its own."""
-    layer, width, count = net.body.scope(f"layers.{net.layers}"), net.width, _declared_count(net)
+    layer, width, count = net.body.scope(f"layers.{net.layers}"), net.width, DRAFT_COUNT(net.config)
     if layer.has("input_layernorm.weight") and not layer.has("enorm.weight"):
         return  # an ordinary layer too many, which the accounting refuses
 
     def slots() -> Slots:
         yield from layers.slots(net, layer, net.layers)
-        yield from linear(layer, "eh_proj", "nextn.eh_proj", width, 2 * width)
-        for slot, name in ("enorm", "enorm"), ("hnorm", "hnorm"), ("shared_head_norm", final_norm):
-            yield f"nextn.{slot}.weight", layer.take(f"{name}.weight", width)
+        yield from draft_inputs(net, layer)
+        yield from net.norms(layer, width, **{"nextn.shared_head_norm": final_norm})
         for name in "embed_tokens", "shared_head.head":
             if layer.has(f"{name}.weight"):
                 yield from linear(layer, name, f"nextn.{name.replace('.', '_')}", net.vocabulary, width)
@@ -57,9 +66,9 @@ def one_more_layer(net: Network, layers: Part, final_norm: str = "shared_head.no
         net.body.drop(f"layers.{net.layers + index}.", NOT_RUN)
 
 
-def layer_apart(net: Network, layers: Part) -> None:
+def layer_apart(net: Network, layers: Part, declared: Callable[[Settings], int] = DRAFT_COUNT) -> None:
     """As Qwen3-Next stores it: beside the model, and without an embedding or a head."""
-    mtp, count = net.source.locate("fc.weight", "mtp", "model.mtp", "model.language_model.mtp"), _declared_count(net)
+    mtp, count = net.source.locate("fc.weight", *PLACES_APART), declared(net.config)
 
     def slots() -> Slots:
         yield from layers.slots(net, mtp.scope("layers.0"), net.layers)
@@ -71,8 +80,15 @@ def layer_apart(net: Network, layers: Part) -> None:
     add_mtp_layer(net, mtp, slots(), count > 0)
 
 
-def _declared_count(net: Network) -> int:
-    return net.config.integer("num_nextn_predict_layers", 0, least=0, most=limits.LAYERS)
+def not_run(*, in_body: Sequence[str] = (), at_top: Sequence[str] = ()) -> Callable[[Network, Part], None]:
+    """For an architecture in which llama.cpp runs no such layer. The names of their tensors begin so."""
+
+    def leave_out(net: Network, _: Part) -> None:
+        for place, starts in (net.body, in_body), (net.source, at_top):
+            for start in starts:
+                place.drop(start, NOT_RUN)
+
+    return leave_out
 
 
 def without_mtp(model: Model, why: str = NOT_LOADED) -> Iterator[Fallback]:

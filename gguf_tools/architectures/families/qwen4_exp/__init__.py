@@ -8,7 +8,7 @@ from gguf_tools.architectures.families.qwen4_exp.ngrams import STREAMS, NGrams
 from gguf_tools.architectures.parts.delta_net import DeltaNet
 from gguf_tools.architectures.parts.general import Fixed
 from gguf_tools.architectures.parts.hybrid import attending_layers, hybrid
-from gguf_tools.architectures.parts.mtp import NOT_RUN, add_mtp_layer, without_mtp
+from gguf_tools.architectures.parts.mtp import NOT_RUN, PLACES_APART, add_mtp_layer, without_mtp
 from gguf_tools.architectures.parts.part import Network, Part, Rule, integer, linear
 from gguf_tools.architectures.parts.recurrence import is_from_mlx
 from gguf_tools.architectures.scope import Scope, Slots
@@ -106,8 +106,8 @@ class BlockIndexer(Part):
 
 
 def draft_layer(net: Network, layers: Part) -> None:
-    mtp, width = net.source.locate("fc_hidden.weight", *qwen3_5.MTP_PLACES), net.width
-    count = net.config.integer("mtp_num_hidden_layers", 0, least=0, most=64)
+    mtp, width = net.source.locate("fc_hidden.weight", *PLACES_APART), net.width
+    count = qwen3_5.MTP_COUNT(net.config)
 
     def slots() -> Slots:
         yield from layers.slots(net, mtp.scope("layers.0"), net.layers)
