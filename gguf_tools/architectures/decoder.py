@@ -23,6 +23,7 @@ BACKBONES = "model", "model.language_model", "language_model.model", "language_m
 SILU = Fixed(hidden_act=("silu", "swish"))
 # llama.cpp has only the tanh form, which is as close to the exact one as its own table of GELU is to either.
 GELU = Fixed(hidden_act=("gelu", "gelu_new", "gelu_fast", "gelu_pytorch_tanh"))
+TANH_GELU = Fixed(hidden_activation="gelu_pytorch_tanh")
 SQUARED_RELU = Fixed(hidden_act="relu2")
 RMS_EPSILON = Keys({"attention.layer_norm_rms_epsilon": number("rms_norm_eps")})
 LAYER_NORM_EPSILON = Keys({"attention.layer_norm_epsilon": number("layer_norm_eps")})
@@ -42,6 +43,7 @@ TINY = {
 TINY_UNGROUPED = TINY | {"num_key_value_heads": 4}
 TINY_MIXTURE = TINY | {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 256}
 TINY_SIGMOID = TINY_MIXTURE | {"num_hidden_layers": 2, "first_k_dense_replace": 1, "n_group": 1, "topk_group": 1}
+TINY_LATENT = TINY_SIGMOID | {"kv_lora_rank": 256, "qk_nope_head_dim": 64, "v_head_dim": 64}
 
 
 def four_times_the_width(config: Settings) -> int:

@@ -5,16 +5,15 @@ from gguf_tools.architectures.parts.attention import Attention
 from gguf_tools.architectures.parts.dense_layers import DENSE, SPARSE, dense_first, dense_where, leading_dense
 from gguf_tools.architectures.parts.experts import Experts, Mixture, Router
 from gguf_tools.architectures.parts.feed_forward import FeedForward
-from gguf_tools.architectures.parts.general import SANDWICH_NORMS, Keys, Tensor, When
+from gguf_tools.architectures.parts.general import SANDWICH_NORMS, Keys, Tensor, capped_logits
 from gguf_tools.architectures.parts.part import Network, Rule, flag, integer, number
 from gguf_tools.architectures.parts.rope import Rotary
 from gguf_tools.architectures.parts.routing import choice_bias, expert_groups, sigmoid_weights
 from gguf_tools.architectures.parts.windows import FULL, SLIDING, SlidingWindow, full_where, ropes_by_kind
 
 PERIOD = 6
-CAP = "final_logit_softcapping"
 DEFAULTS = {
-    CAP: 30.0,
+    "final_logit_softcapping": 30.0,
     "head_dim": 128,
     "layer_types": full_where(lambda index, count: (index + 1) % PERIOD == 0 or index == count - 1),
     "max_position_embeddings": 8192,
@@ -64,7 +63,7 @@ BEAM = Decoder(
         SlidingWindow(PERIOD, "list"),
         QUERY_GROWTH,
         dense_first(leading_dense, FeedForward(), MIXTURE),
-        When([Keys({CAP: number(CAP)})], lambda config: CAP in config),
+        capped_logits,
     ],
     tiny=TINY_MIXTURE | {"num_hidden_layers": 2, "mlp_layer_types": [DENSE, SPARSE], "n_group": 1, "topk_group": 1},
 )

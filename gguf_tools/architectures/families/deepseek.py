@@ -1,6 +1,6 @@
 """DeepSeek V2 and V3, whose attention goes through a small latent vector, and the models that run as they do."""
 
-from gguf_tools.architectures.decoder import TINY_SIGMOID, Decoder, Frame
+from gguf_tools.architectures.decoder import TINY_LATENT, Decoder, Frame
 from gguf_tools.architectures.families.kimi_tower import KIMI_VISION
 from gguf_tools.architectures.parts.dense_layers import dense_as_listed
 from gguf_tools.architectures.parts.feed_forward import INNER_WIDTH, FeedForward
@@ -79,7 +79,6 @@ NO_EXPERTS = Keys(
         "expert_shared_count": 0,
     }
 )
-TINY_LATENT = TINY_SIGMOID | {"kv_lora_rank": 256, "qk_nope_head_dim": 64, "v_head_dim": 64}
 
 DEEPSEEK_V3 = Decoder(
     "DeepSeek V3 and Kimi K2",

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from gguf_tools.architectures.decoder import Decoder
-from gguf_tools.architectures.families.deepseek import DEFAULTS, GLM_DEFAULTS, TINY_LATENT
+from gguf_tools.architectures.decoder import TINY_LATENT, Decoder
+from gguf_tools.architectures.families.deepseek import DEFAULTS, GLM_DEFAULTS
 from gguf_tools.architectures.parts.dense_layers import dense_as_listed
 from gguf_tools.architectures.parts.general import PRE_NORMS, Fixed
 from gguf_tools.architectures.parts.indexer import TINY_INDEXER, Indexer, listed_owners

@@ -1,13 +1,13 @@
 """dots.llm1: Qwen3's attention before DeepSeek V3's experts."""
 
 from gguf_tools.architectures.decoder import TINY_SIGMOID, Decoder, Frame
-from gguf_tools.architectures.families.qwen import slides_in_some_layer
-from gguf_tools.architectures.parts.attention import Attention, Heads
+from gguf_tools.architectures.parts.attention import Attention
 from gguf_tools.architectures.parts.general import PRE_NORMS
+from gguf_tools.architectures.parts.heads import Ungrouped
 from gguf_tools.architectures.parts.part import Network, Rule
 from gguf_tools.architectures.parts.rope import Rotary
 from gguf_tools.architectures.parts.routing import SIGMOID_MIXTURE
-from gguf_tools.architectures.parts.windows import NoWindow
+from gguf_tools.architectures.parts.windows import NoWindow, slides_in_some_layer
 
 DEFAULTS = {
     "first_k_dense_replace": 0,
@@ -21,13 +21,6 @@ DEFAULTS = {
     "sliding_window": 4096,
     "topk_group": 1,
 }
-
-
-@Rule
-def no_shared_heads(net: Network) -> None:
-    heads = Heads.read(net.config)
-    if heads.kv_count != heads.count:
-        raise net.config.unsupported("num_key_value_heads", "llama.cpp needs as many as num_attention_heads")
 
 
 @Rule
@@ -46,7 +39,7 @@ DOTS1 = Decoder(
     defaults=DEFAULTS,
     parts=[
         in_others_words,
-        no_shared_heads,
+        Ungrouped("llama.cpp needs as many as num_attention_heads"),
         PRE_NORMS,
         Attention(qk_norm="head"),
         Rotary(),

@@ -4,8 +4,7 @@ import math
 
 import numpy as np
 
-from gguf_tools.architectures.decoder import Decoder
-from gguf_tools.architectures.families.deepseek import TINY_LATENT
+from gguf_tools.architectures.decoder import TINY_LATENT, Decoder
 from gguf_tools.architectures.parts.attention import paired_halves
 from gguf_tools.architectures.parts.dense_layers import dense_as_listed
 from gguf_tools.architectures.parts.experts import EXPERT_WIDTH

@@ -1,6 +1,6 @@
 """Gemma and Gemma 2. The second has norms on both sides of each block, a window in every other layer, and soft caps."""
 
-from gguf_tools.architectures.decoder import TINY, Decoder, Frame
+from gguf_tools.architectures.decoder import TANH_GELU, TINY, Decoder, Frame
 from gguf_tools.architectures.parts.attention import Attention, Heads
 from gguf_tools.architectures.parts.feed_forward import FeedForward
 from gguf_tools.architectures.parts.general import PRE_NORMS, SANDWICH_NORMS, Adjusted, Fixed
@@ -66,7 +66,7 @@ GEMMA2 = GEMMA.variant(
         soft_caps,
         FeedForward(),
     ],
-    activation=Fixed(hidden_activation="gelu_pytorch_tanh"),
+    activation=TANH_GELU,
     tiny={**GEMMA.tiny, "num_hidden_layers": 2, "query_pre_attn_scalar": 64},
 )
 

@@ -1,6 +1,6 @@
 """Gemma 3: sliding and full attention, each with a rope of its own, and norms on both sides of every block."""
 
-from gguf_tools.architectures.decoder import TINY, Decoder
+from gguf_tools.architectures.decoder import TANH_GELU, TINY, Decoder
 from gguf_tools.architectures.families.gemma3_tower import GEMMA3_VISION
 from gguf_tools.architectures.parts.attention import Attention, Heads
 from gguf_tools.architectures.parts.feed_forward import FeedForward
@@ -24,7 +24,6 @@ DEFAULTS = {
     "tie_word_embeddings": True,
 }
 LAYERS_OF_27B = 62
-GELU = Fixed(hidden_activation="gelu_pytorch_tanh")
 WINDOW = SlidingWindow(
     integer("sliding_window_pattern", 6), "period", integer("sliding_window", 4096, most=1 << 31), optional=True
 )
@@ -60,7 +59,7 @@ GEMMA3 = Decoder(
         TwoRopes(WINDOW, bases=(1e6, 1e4)),
         FeedForward(),
     ],
-    activation=GELU,
+    activation=TANH_GELU,
     centred_norms=True,
     towers=[Tower("vision", ["vision_tower", "multi_modal_projector"], GEMMA3_VISION)],
     tiny=TINY | {"num_hidden_layers": 2, "sliding_window_pattern": 2, "query_pre_attn_scalar": 64},

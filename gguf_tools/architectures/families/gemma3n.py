@@ -6,8 +6,7 @@ llama.cpp takes most of its sizes for granted.
 import math
 from statistics import NormalDist
 
-from gguf_tools.architectures.decoder import TINY, Decoder
-from gguf_tools.architectures.families.gemma3 import GELU
+from gguf_tools.architectures.decoder import TANH_GELU, TINY, Decoder
 from gguf_tools.architectures.parts.attention import Attention, Heads
 from gguf_tools.architectures.parts.f32_slots import F32Slots
 from gguf_tools.architectures.parts.feed_forward import INNER_WIDTH, FeedForward
@@ -147,7 +146,7 @@ GEMMA3N = Decoder(
         OwnInputs(text_only=True),
         Keys({"embedding_length_per_layer_input": OWN_INPUT}),
     ],
-    activation=GELU,
+    activation=TANH_GELU,
     inner_width=None,
     towers=[Tower("vision", ["vision_tower", "embed_vision"]), Tower("audio", ["audio_tower", "embed_audio"])],
     traits=Traits(allowed_types=F32Slots(*COEFFICIENTS)),

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from gguf import TokenType
 
-from gguf_tools.architectures.decoder import TINY, Decoder
-from gguf_tools.architectures.families.gemma3 import DEFAULTS, GELU, final_cap
+from gguf_tools.architectures.decoder import TANH_GELU, TINY, Decoder
+from gguf_tools.architectures.families.gemma3 import DEFAULTS, final_cap
 from gguf_tools.architectures.families.gemma4_tower import GEMMA4_AUDIO, GEMMA4_VISION, UNIFIED_AUDIO, UNIFIED_VISION
 from gguf_tools.architectures.parts.attention import Heads
 from gguf_tools.architectures.parts.experts import Experts, Router, expert_count
@@ -193,7 +193,7 @@ GEMMA4 = Decoder(
         When([OwnInputs()], OWN_INPUT),
         Tensor("layer_output_scale.weight", "layer_scalar", [1]),
     ],
-    activation=GELU,
+    activation=TANH_GELU,
     inner_width=None,
     towers=[Tower("vision", VISION_MODULES, GEMMA4_VISION), Tower("audio", AUDIO_MODULES, GEMMA4_AUDIO)],
     tokenizer=tokenizer,

@@ -8,9 +8,17 @@ import numpy as np
 
 from gguf_tools import limits
 from gguf_tools.architectures.encoder import Encoder, Sense, Step
-from gguf_tools.architectures.parts.part import linear
+from gguf_tools.architectures.parts.part import linear, norm
 from gguf_tools.architectures.parts.pictures import CHANNELS, Patches, channels_first, merging, picture
-from gguf_tools.architectures.parts.tower_steps import Blocks, BlockStep, Norms, activation, fixed, fixed_rope, norm
+from gguf_tools.architectures.parts.tower_steps import (
+    Blocks,
+    BlockStep,
+    Norms,
+    activation,
+    fixed,
+    fixed_rope,
+    query_and_key_norms,
+)
 from gguf_tools.architectures.scope import Scope, Slots
 
 BOUNDS = "input_min", "input_max", "output_min", "output_max"  # they clip values, and are no quantizer's scales
@@ -62,8 +70,7 @@ def around_the_blocks(sense: Sense) -> Slots:
 def head_norms(sense: Sense, block: Scope) -> Slots:
     sense.config.expect("head_dim", size := sense.width // sense.heads)
     sense.config.expect("num_key_value_heads", sense.heads)
-    for name in "q_norm", "k_norm":
-        yield from norm(block, f"self_attn.{name}", f"attn_{name}", size, bias=False)
+    yield from query_and_key_norms(block.scope("self_attn"), size)
 
 
 QKV = {f"attn_{letter}": f"self_attn.{letter}_proj" for letter in "qkv"}

@@ -2,9 +2,9 @@
 
 from gguf_tools.architectures.encoder import Encoder, Sense
 from gguf_tools.architectures.families.qwen_tower import BLOCK_NORMS, BODIES, SPELLINGS, START
-from gguf_tools.architectures.parts.part import linear
+from gguf_tools.architectures.parts.part import linear, norm
 from gguf_tools.architectures.parts.pictures import Patches, Positions
-from gguf_tools.architectures.parts.tower_steps import Attention, Blocks, FeedForward, Norms, norm, perceptron
+from gguf_tools.architectures.parts.tower_steps import Attention, Blocks, FeedForward, Norms, perceptron
 from gguf_tools.architectures.scope import Slots
 
 

@@ -5,7 +5,7 @@ from gguf_tools.architectures.families.glm5_tower import GLM5_VISION
 from gguf_tools.architectures.parts.dense_layers import dense_as_listed
 from gguf_tools.architectures.parts.f32_slots import F32Slots
 from gguf_tools.architectures.parts.general import PRE_NORMS, Fixed, Keys
-from gguf_tools.architectures.parts.hybrid import attending_layers, hybrid
+from gguf_tools.architectures.parts.hybrid import attending_layers, linear_hybrid
 from gguf_tools.architectures.parts.indexer import TINY_INDEXER, Indexer, IndexerHeads, listed_owners
 from gguf_tools.architectures.parts.kimi_delta import KDA_SPELLINGS, TINY_KDA, KimiDelta, latent_or_recurrent
 from gguf_tools.architectures.parts.latent_attention import LatentAttention
@@ -119,7 +119,7 @@ GLM5_NEXT = Decoder(
         Fixed(mhc=True),
         Streams(mixed=True, attention=("hc_attn_", "attn_hc."), feed_forward=("hc_ffn_", "ffn_hc."), head=""),
         PRE_NORMS,
-        hybrid(_attending, SPARSE_ATTENTION, [KimiDelta(decay_column=False), bounded_decay]),
+        linear_hybrid(_attending, SPARSE_ATTENTION, [KimiDelta(decay_column=False), bounded_decay]),
         layer_kinds,
         dense_as_listed,
         CLAMPED_SIGMOID_MIXTURE,

@@ -6,17 +6,20 @@ from gguf_tools.architectures.encoder import Encoder, Sense
 from gguf_tools.architectures.families.glm4v_tower import GLM4_VISION, merger
 from gguf_tools.architectures.families.qwen_tower import BLOCK_NORMS, START
 from gguf_tools.architectures.parts.pictures import BICUBIC, Patches, cut_as_the_tower_takes_it, resized_with
-from gguf_tools.architectures.parts.tower_steps import Attention, Blocks, FeedForward, Norms, fixed, norm
+from gguf_tools.architectures.parts.tower_steps import (
+    Attention,
+    Blocks,
+    FeedForward,
+    Norms,
+    fixed,
+    has_bias,
+    query_and_key_norms,
+)
 from gguf_tools.architectures.scope import Scope, Slots
 
 
-def has_bias(sense: Sense) -> bool:
-    return sense.config.flag("attention_bias")
-
-
 def head_norms(sense: Sense, block: Scope) -> Slots:
-    for name in "q_norm", "k_norm":
-        yield from norm(block.scope("attn"), name, f"attn_{name}", sense.width // sense.heads, bias=False)
+    return query_and_key_norms(block.scope("attn"), sense.width // sense.heads)
 
 
 def clamp(sense: Sense) -> None:

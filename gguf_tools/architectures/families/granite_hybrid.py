@@ -18,10 +18,10 @@ from gguf_tools.architectures.families.granite import (
 from gguf_tools.architectures.families.llama import LLAMA, LLAMA_ROTARY
 from gguf_tools.architectures.parts.feed_forward import FeedForward
 from gguf_tools.architectures.parts.general import PRE_NORMS, Keys, Norms, When
+from gguf_tools.architectures.parts.hybrid import Hybrid
 from gguf_tools.architectures.parts.layer_lists import layer_types, listed_layers
 from gguf_tools.architectures.parts.mamba2 import MAMBA2_DEFAULTS, TINY_MAMBA2, Mamba2
 from gguf_tools.architectures.parts.part import Group, Network, Rule, flag
-from gguf_tools.architectures.parts.recurrence import Hybrid
 from gguf_tools.architectures.parts.rope import FREQUENCY_SCALINGS, Rope, Rotary
 from gguf_tools.architectures.parts.windows import FULL
 from gguf_tools.architectures.scope import Scope

@@ -1,7 +1,6 @@
 """Hy4: sparse latent attention with a gate and sinks, on several residual streams."""
 
-from gguf_tools.architectures.decoder import Frame
-from gguf_tools.architectures.families.deepseek import TINY_LATENT
+from gguf_tools.architectures.decoder import TINY_LATENT, Frame
 from gguf_tools.architectures.parts.dense_layers import dense_as_listed
 from gguf_tools.architectures.parts.general import PRE_NORMS, Fixed, Keys
 from gguf_tools.architectures.parts.indexer import TINY_INDEXER, Indexer, IndexerHeads, listed_owners

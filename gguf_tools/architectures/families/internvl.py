@@ -1,5 +1,6 @@
 """InternVL, which puts InternViT before a language model of one of several families."""
 
+from gguf_tools.architectures.decoder import TINY
 from gguf_tools.architectures.families.internvl_tower import OPENGVLAB_VISION, TRANSFORMERS_VISION
 from gguf_tools.architectures.parts.towers import Tower
 from gguf_tools.architectures.wrapper import Wrapper
@@ -19,6 +20,7 @@ INTERNVL_CHAT = INTERNVL.variant(
     section="llm_config",
     scope="language_model",
     towers=[Tower("vision", ["vision_model", "mlp1"], OPENGVLAB_VISION)],
+    tiny={"llm_config": TINY, "tie_word_embeddings": False},
 )
 
 FAMILIES = [INTERNVL, INTERNVL_CHAT]

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from gguf_tools import limits
 from gguf_tools.architectures.encoder import Encoder, Sense, Step
+from gguf_tools.architectures.parts.part import norm
 from gguf_tools.architectures.parts.pictures import Patches, grid_side, merging_by_ratio, picture
 from gguf_tools.architectures.parts.tower_steps import (
     GELU,
@@ -14,8 +15,9 @@ from gguf_tools.architectures.parts.tower_steps import (
     Norms,
     activation,
     fixed,
-    norm,
+    has_bias,
     perceptron,
+    query_and_key_norms,
 )
 from gguf_tools.architectures.scope import Scope, Slots
 from gguf_tools.storage import Settings
@@ -29,10 +31,6 @@ LARGEST = 3200, 45  # width and depth, by which llama.cpp knows the one that has
 
 def has_layer_norms(sense: Sense) -> bool:
     return (sense.width, sense.depth) != LARGEST
-
-
-def has_bias(sense: Sense) -> bool:
-    return sense.config.flag("attention_bias")
 
 
 def as_llama_cpp_runs_it(sense: Sense) -> None:
@@ -77,8 +75,8 @@ class Scales:
 
     def __call__(self, sense: Sense, block: Scope) -> Slots:
         yield from BranchScales(*self.branches)(sense, block)
-        for name in ("q_norm", "k_norm") if sense.config.flag("use_qk_norm", False) else ():
-            yield from norm(block.scope(self.attention), name, f"attn_{name}", sense.width, bias=False)
+        if sense.config.flag("use_qk_norm", False):
+            yield from query_and_key_norms(block.scope(self.attention), sense.width)
 
 
 def projector(module: str, norm_name: str, first: str, second: str) -> Step:

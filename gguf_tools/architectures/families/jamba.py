@@ -5,9 +5,9 @@ from gguf_tools.architectures.parts.attention import Attention
 from gguf_tools.architectures.parts.experts import Experts, Mixture, Router, expert_count
 from gguf_tools.architectures.parts.feed_forward import INNER_WIDTH, FeedForward
 from gguf_tools.architectures.parts.general import ByLayer, Norms
+from gguf_tools.architectures.parts.hybrid import Hybrid
 from gguf_tools.architectures.parts.mamba import Mamba
 from gguf_tools.architectures.parts.part import Network
-from gguf_tools.architectures.parts.recurrence import Hybrid
 from gguf_tools.architectures.parts.windows import NoWindow
 
 DEFAULTS = {

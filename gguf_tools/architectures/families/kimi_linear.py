@@ -5,7 +5,7 @@ from gguf_tools.architectures.parts.dense_layers import LEADING_COUNT, dense_as_
 from gguf_tools.architectures.parts.experts import Experts, Mixture, Router
 from gguf_tools.architectures.parts.feed_forward import INNER_WIDTH, NUMBERED_NAMES, projections
 from gguf_tools.architectures.parts.general import PRE_NORMS, Fixed, Keys
-from gguf_tools.architectures.parts.hybrid import attending_layers, hybrid
+from gguf_tools.architectures.parts.hybrid import attending_layers, linear_hybrid
 from gguf_tools.architectures.parts.kimi_delta import KDA_SPELLINGS, TINY_KDA, KimiDelta, latent_or_recurrent
 from gguf_tools.architectures.parts.latent_attention import ROTATED, LatentAttention
 from gguf_tools.architectures.parts.part import Network, Rule, Tensors
@@ -85,7 +85,7 @@ KIMI_LINEAR = Decoder(
     parts=[
         Fixed(mla_use_nope=True, q_lora_rank=None),
         PRE_NORMS,
-        hybrid(_attending, [LatentAttention(), Keys({"rope.dimension_count": ROTATED})], [KimiDelta()]),
+        linear_hybrid(_attending, [LatentAttention(), Keys({"rope.dimension_count": ROTATED})], [KimiDelta()]),
         layer_kinds,
         dense_as_listed,
         dense_first(LEADING_COUNT, dense, MIXTURE),

@@ -4,6 +4,7 @@ import numpy as np
 
 from gguf_tools import limits
 from gguf_tools.architectures.encoder import Encoder, Sense
+from gguf_tools.architectures.parts.part import norm
 from gguf_tools.architectures.parts.pictures import Patches, merging, picture
 from gguf_tools.architectures.parts.tower_steps import (
     GELU,
@@ -14,7 +15,6 @@ from gguf_tools.architectures.parts.tower_steps import (
     activation,
     fixed,
     fixed_rope,
-    norm,
     perceptron,
 )
 from gguf_tools.architectures.scope import Slots

@@ -11,10 +11,11 @@ from gguf_tools.architectures.parts.dense_layers import dense_first
 from gguf_tools.architectures.parts.experts import Experts, Mixture, Router, expert_count
 from gguf_tools.architectures.parts.feed_forward import INNER_WIDTH, NUMBERED_NAMES, FeedForward
 from gguf_tools.architectures.parts.general import Adjusted, Fixed, Keys, Norms, When
+from gguf_tools.architectures.parts.hybrid import Hybrid
 from gguf_tools.architectures.parts.layer_lists import layer_types, listed_layers
 from gguf_tools.architectures.parts.part import Network, Part, Rule, Tensors, flag, integer, linear
 from gguf_tools.architectures.parts.proportional_rope import proportional_ropes
-from gguf_tools.architectures.parts.recurrence import Hybrid, convolution
+from gguf_tools.architectures.parts.recurrence import convolution
 from gguf_tools.architectures.parts.rope import Rotary
 from gguf_tools.architectures.parts.routing import SIGMOID_GATING
 from gguf_tools.architectures.parts.towers import Tower

@@ -2,9 +2,10 @@
 
 from gguf_tools import limits
 from gguf_tools.architectures.encoder import Encoder, Sense
+from gguf_tools.architectures.parts.part import norm
 from gguf_tools.architectures.parts.pictures import merging, square_side
 from gguf_tools.architectures.parts.siglip import SIGLIP_BODIES, SIGLIP_DEFAULTS, siglip
-from gguf_tools.architectures.parts.tower_steps import GELU, norm, perceptron
+from gguf_tools.architectures.parts.tower_steps import GELU, perceptron
 from gguf_tools.architectures.scope import Slots
 from gguf_tools.storage import Settings
 

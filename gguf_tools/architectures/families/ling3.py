@@ -5,7 +5,7 @@ from gguf_tools.architectures.parts.dense_layers import LEADING_COUNT, dense_as_
 from gguf_tools.architectures.parts.experts import EXPERT_WIDTH, Experts, Mixture, Router, SharedExperts
 from gguf_tools.architectures.parts.feed_forward import FeedForward
 from gguf_tools.architectures.parts.general import PRE_NORMS, Fixed, Keys
-from gguf_tools.architectures.parts.hybrid import attending_layers, hybrid
+from gguf_tools.architectures.parts.hybrid import attending_layers, linear_hybrid
 from gguf_tools.architectures.parts.kimi_delta import HEADS, TINY_KDA, KimiDelta, latent_or_recurrent
 from gguf_tools.architectures.parts.latent_attention import ROTATED, LatentAttention
 from gguf_tools.architectures.parts.mtp import NOT_RUN, add_mtp_layer, draft_inputs, without_mtp
@@ -152,7 +152,7 @@ LING3 = Decoder(
         whole_rotation,
         dense_as_listed,
         PRE_NORMS,
-        hybrid(_attending, [GatedLatentAttention(), Rotary(size=ROTATED)], [KDA, bounded_decay]),
+        linear_hybrid(_attending, [GatedLatentAttention(), Rotary(size=ROTATED)], [KDA, bounded_decay]),
         dense_first(LEADING_COUNT, FeedForward(), MIXTURE),
         layer_kinds,
     ],

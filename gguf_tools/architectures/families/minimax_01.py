@@ -5,7 +5,7 @@ from gguf_tools.architectures.parts.attention import Attention, Heads
 from gguf_tools.architectures.parts.experts import Experts, Mixture, Router
 from gguf_tools.architectures.parts.feed_forward import INNER_WIDTH, NUMBERED_NAMES
 from gguf_tools.architectures.parts.general import PRE_NORMS, Fixed
-from gguf_tools.architectures.parts.hybrid import attending_layers, hybrid
+from gguf_tools.architectures.parts.hybrid import attending_layers, linear_hybrid
 from gguf_tools.architectures.parts.part import Network, Part, Rule, linear
 from gguf_tools.architectures.parts.rope import Rotary
 from gguf_tools.architectures.parts.windows import NoWindow
@@ -81,7 +81,7 @@ PARTS = [
     Fixed(postnorm=True, shared_intermediate_size=(0, [0])),
     residual_scale,
     PRE_NORMS,
-    hybrid(_attending, [Attention(), ROTARY, NoWindow()], [LightningAttention()]),
+    linear_hybrid(_attending, [Attention(), ROTARY, NoWindow()], [LightningAttention()]),
     Mixture([Router(), Experts(INNER_WIDTH, NUMBERED_NAMES)], ["block_sparse_moe", "mlp"]),
 ]
 

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from gguf_tools.architectures.decoder import Decoder
-from gguf_tools.architectures.families.deepseek import DEEPSEEK_V3, DEFAULTS, TINY_LATENT, not_taken_for_lite
+from gguf_tools.architectures.decoder import TINY_LATENT, Decoder
+from gguf_tools.architectures.families.deepseek import DEEPSEEK_V3, DEFAULTS, not_taken_for_lite
 from gguf_tools.architectures.parts.general import PRE_NORMS
 from gguf_tools.architectures.parts.latent_attention import (
     FIRST_LATENT_ROTARY,

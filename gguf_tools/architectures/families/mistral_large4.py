@@ -4,15 +4,14 @@ import math
 
 import numpy as np
 
-from gguf_tools.architectures.decoder import Frame
-from gguf_tools.architectures.families.deepseek import TINY_LATENT
+from gguf_tools.architectures.decoder import TINY_LATENT, Frame
 from gguf_tools.architectures.families.mistral_format.names import VISION, usual_name
 from gguf_tools.architectures.parts.dense_layers import dense_as_listed
-from gguf_tools.architectures.parts.general import PRE_NORMS, Fixed, Keys
+from gguf_tools.architectures.parts.general import PRE_NORMS, Fixed, Keys, capped_logits
 from gguf_tools.architectures.parts.indexer import TINY_INDEXER, Indexer, IndexerHeads, listed_owners
 from gguf_tools.architectures.parts.latent_attention import ROTATED, LatentAttention, LatentHeads
 from gguf_tools.architectures.parts.mtp import not_run
-from gguf_tools.architectures.parts.part import Network, Rule, integer, number
+from gguf_tools.architectures.parts.part import Network, integer, norm, number
 from gguf_tools.architectures.parts.rope import YARN_KEYS, Rope, Rotary, Scaling, yarn, yarn_attention_factor
 from gguf_tools.architectures.parts.routing import SOFTMAX_MIXTURE
 from gguf_tools.architectures.parts.towers import Tower
@@ -87,8 +86,7 @@ class ScaledAttention(LatentAttention):
 class ScaledIndexer(Indexer):
     def tensors(self, net: Network, scope: Scope, shape: IndexerHeads) -> Slots:
         yield from super().tensors(net, scope, shape)
-        for part in "weight", "bias":
-            yield f"indexer.q_norm.{part}", scope.take(f"q_input_norm.{part}", net.width)
+        yield from norm(scope, "q_input_norm", "indexer.q_norm", net.width, bias=True)
         yield from _softmax_scaling(scope, "indexer.ssmax", shape.heads)
 
 
@@ -103,12 +101,6 @@ def _yarn_of_rotated_values(rope: Rope) -> None:
 def _learned_frequencies(net: Network, rope: Rope) -> None:
     """The source multiplies by exp(alpha), and llama.cpp divides."""
     net.slots["rope_freqs.weight"] = net.body.take("rotary_emb.alpha", rope.width // 2).map(lambda x: np.exp(-x))
-
-
-@Rule
-def capped_logits(net: Network) -> None:
-    if "final_logit_softcapping" in net.config:
-        net.keys["final_logit_softcapping"] = net.config.number("final_logit_softcapping")
 
 
 MISTRAL_LARGE4 = RenamingDecoder(

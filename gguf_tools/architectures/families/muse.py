@@ -3,6 +3,9 @@
 Both gate their attention, norm queries and keys without weights, and have rope only in the sliding layers.
 """
 
+from collections.abc import Callable
+from dataclasses import dataclass
+
 import numpy as np
 
 from gguf_tools.architectures.decoder import TINY, TINY_MIXTURE, Decoder, Frame
@@ -12,11 +15,11 @@ from gguf_tools.architectures.parts.dense_layers import no_dense_layers
 from gguf_tools.architectures.parts.experts import Experts, Mixture, Router
 from gguf_tools.architectures.parts.feed_forward import FeedForward
 from gguf_tools.architectures.parts.general import SANDWICH_NORMS, Adjusted, Fixed, Keys
-from gguf_tools.architectures.parts.part import Group, Network, Tensors, integer, linear, number
+from gguf_tools.architectures.parts.part import Group, Network, Part, Tensors, integer, linear, number
 from gguf_tools.architectures.parts.rope import Rope, Rotary
 from gguf_tools.architectures.parts.routing import choice_bias, sigmoid_weights
 from gguf_tools.architectures.parts.towers import Tower
-from gguf_tools.architectures.parts.windows import NoRope, SlidingWindow, full_where
+from gguf_tools.architectures.parts.windows import SlidingWindow, full_where
 from gguf_tools.architectures.scope import Scope, Slots
 from gguf_tools.storage import Array
 from gguf_tools.weights import constant
@@ -50,6 +53,20 @@ def query_and_key_norms(net: Network, layer: Scope, index: int) -> Slots:
             f"attn_{letter}_norm.weight",
             constant("config.json", np.full(Heads.read(net.config).size, gain, np.float32)),
         )
+
+
+@dataclass(frozen=True)
+class NoRope(Part):
+    """Layers whose positions llama.cpp does not rotate, whatever the file says. The config must agree."""
+
+    key: str  # of a list with a number for each layer: zero for those without rope
+    layers: Callable[[Network], list[bool]]  # whether each is one of llama.cpp's
+    which: str  # those layers, in words
+
+    def state(self, net: Network) -> None:
+        listed = net.config.list_of(self.key, float)
+        if listed and [not item for item in listed] != self.layers(net):
+            raise net.config.unsupported(self.key, f"llama.cpp does without rope in {self.which}, and in no other")
 
 
 def only_in_windows(net: Network, rope: Rope) -> None:

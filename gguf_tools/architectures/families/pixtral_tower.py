@@ -3,7 +3,7 @@
 from gguf_tools import limits
 from gguf_tools.architectures.encoder import Encoder, Sense, Step
 from gguf_tools.architectures.parts.attention import paired_halves
-from gguf_tools.architectures.parts.part import linear
+from gguf_tools.architectures.parts.part import linear, norm
 from gguf_tools.architectures.parts.pictures import Patches, picture
 from gguf_tools.architectures.parts.tower_steps import (
     GELU,
@@ -14,7 +14,6 @@ from gguf_tools.architectures.parts.tower_steps import (
     Norms,
     activation,
     fixed_rope,
-    norm,
     perceptron,
 )
 from gguf_tools.architectures.scope import Slots

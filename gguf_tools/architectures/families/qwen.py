@@ -5,23 +5,13 @@ from gguf_tools.architectures.parts.attention import Attention
 from gguf_tools.architectures.parts.experts import Experts, Mixture, Router, SharedExperts
 from gguf_tools.architectures.parts.feed_forward import FeedForward
 from gguf_tools.architectures.parts.general import PRE_NORMS, Fixed
-from gguf_tools.architectures.parts.part import Network, flag, integer
+from gguf_tools.architectures.parts.part import flag, integer
 from gguf_tools.architectures.parts.rope import Rotary
 from gguf_tools.architectures.parts.routing import ALL_LAYERS_ROUTE
-from gguf_tools.architectures.parts.windows import FULL, NoWindow
+from gguf_tools.architectures.parts.windows import NoWindow, slides_in_some_layer, uses_window
 from gguf_tools.model import Traits
 
 DEFAULTS = {"max_position_embeddings": 32768, "rms_norm_eps": 1e-6, "rope_theta": 1e4, "sliding_window": 4096}
-
-
-def slides(net: Network) -> bool:
-    return net.config.flag("use_sliding_window", False)
-
-
-def slides_in_some_layer(net: Network) -> bool:
-    if slides(net) and (kinds := net.config.list_of("layer_types", str)):
-        return set(kinds) != {FULL}
-    return slides(net) and net.config.integer("max_window_layers", 28, least=0) < net.layers
 
 
 QWEN2 = Decoder(
@@ -43,7 +33,7 @@ QWEN2_MOE = Decoder(
         PRE_NORMS,
         Attention(bias=flag("qkv_bias", True), divides=True),
         Rotary(),
-        NoWindow(slides),
+        NoWindow(uses_window),
         Fixed(norm_topk_prob=False, decoder_sparse_step=1, mlp_only_layers=[]),
         Mixture(
             [
@@ -74,7 +64,7 @@ QWEN3_MOE = Decoder(
         PRE_NORMS,
         Attention(qk_norm="head"),
         Rotary(),
-        NoWindow(slides),
+        NoWindow(uses_window),
         Mixture([ALL_LAYERS_ROUTE, Router(), Experts()]),
     ],
     tiny=TINY_MIXTURE | {"norm_topk_prob": True},

@@ -10,13 +10,8 @@ from gguf_tools.architectures.parts.delta_net import DeltaNet
 from gguf_tools.architectures.parts.experts import Experts, Mixture, Router, SharedExperts
 from gguf_tools.architectures.parts.feed_forward import FeedForward
 from gguf_tools.architectures.parts.general import PRE_NORMS_AS_NAMED, Fixed
-from gguf_tools.architectures.parts.hybrid import LINEAR, hybrid
-from gguf_tools.architectures.parts.mtp import (
-    ABSENT_MTP,
-    PLACES_APART,
-    layer_apart,
-    without_mtp,
-)
+from gguf_tools.architectures.parts.hybrid import LINEAR, linear_hybrid
+from gguf_tools.architectures.parts.mtp import ABSENT_MTP, PLACES_APART, layer_apart, without_mtp
 from gguf_tools.architectures.parts.part import Network, Part, Rule, integer
 from gguf_tools.architectures.parts.recurrence import is_from_mlx
 from gguf_tools.architectures.parts.rope import Rotary
@@ -69,7 +64,7 @@ SECTIONS = InterleavedSections(ROTARY, (11, 11, 10))
 
 
 def _parts(delta_net: DeltaNet, feed_forward: Part) -> list[Part]:
-    mixers = hybrid(_full, [GATED_ATTENTION, ROTARY], [delta_net])
+    mixers = linear_hybrid(_full, [GATED_ATTENTION, ROTARY], [delta_net])
     return [Fixed(attn_output_gate=True), centred_unless_from_mlx, PRE_NORMS_AS_NAMED, mixers, feed_forward, interval]
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from gguf_tools import limits
 from gguf_tools.architectures.encoder import Encoder, Sense, Step
+from gguf_tools.architectures.parts.part import norm
 from gguf_tools.architectures.parts.pictures import Patches, Positions, merged_in_pairs, picture, square_side
 from gguf_tools.architectures.parts.tower_steps import (
     Attention,
@@ -14,7 +15,6 @@ from gguf_tools.architectures.parts.tower_steps import (
     activation,
     fixed_rope,
     no_square_feed_forward,
-    norm,
     perceptron,
 )
 from gguf_tools.architectures.scope import Slots

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from gguf_tools import limits
 from gguf_tools.architectures.decoder import TINY, TINY_MIXTURE, Decoder
-from gguf_tools.architectures.families.qwen import DEFAULTS, slides_in_some_layer
+from gguf_tools.architectures.families.qwen import DEFAULTS
 from gguf_tools.architectures.families.qwen_tower import BODIES, QWEN2_5_VISION, QWEN2_VISION, QWEN3_VISION
 from gguf_tools.architectures.parts.attention import Attention
 from gguf_tools.architectures.parts.experts import Experts, Mixture, Router
@@ -15,7 +15,7 @@ from gguf_tools.architectures.parts.rope import Rotary
 from gguf_tools.architectures.parts.routing import ALL_LAYERS_ROUTE
 from gguf_tools.architectures.parts.sections import InterleavedSections, SectionedRotary
 from gguf_tools.architectures.parts.towers import Tower
-from gguf_tools.architectures.parts.windows import NoWindow
+from gguf_tools.architectures.parts.windows import NoWindow, slides_in_some_layer
 from gguf_tools.architectures.scope import Scope
 from gguf_tools.model import Model
 from gguf_tools.storage import Settings

@@ -6,7 +6,7 @@ from gguf_tools.architectures.parts.feed_forward import FeedForward
 from gguf_tools.architectures.parts.general import PRE_NORMS, Fixed
 from gguf_tools.architectures.parts.part import Network, Rule
 from gguf_tools.architectures.parts.rope import Rotary
-from gguf_tools.architectures.parts.windows import SLIDING, NoWindow
+from gguf_tools.architectures.parts.windows import SLIDING, NoWindow, uses_window
 
 PERIOD = 4
 
@@ -23,7 +23,7 @@ def fixed_pattern(net: Network) -> None:
 
 def slides(net: Network) -> bool:
     kinds = net.config.list_of("layer_types", str)
-    return SLIDING in kinds if kinds else net.config.flag("use_sliding_window", False)
+    return SLIDING in kinds if kinds else uses_window(net)
 
 
 SMOLLM3 = Decoder(

@@ -6,7 +6,15 @@ from gguf_tools import limits
 from gguf_tools.architectures.encoder import Encoder, Sense, Step
 from gguf_tools.architectures.parts.attention import paired_halves
 from gguf_tools.architectures.parts.part import linear
-from gguf_tools.architectures.parts.pictures import BILINEAR, Patches, Positions, grid_side, picture, resized_with
+from gguf_tools.architectures.parts.pictures import (
+    BILINEAR,
+    CLIP_COLOURS,
+    Patches,
+    Positions,
+    grid_side,
+    picture,
+    resized_with,
+)
 from gguf_tools.architectures.parts.siglip import ATTENTION, FEED_FORWARD
 from gguf_tools.architectures.parts.tower_steps import (
     Blocks,
@@ -109,10 +117,7 @@ STEP_VISION = Encoder(
         **{"num_hidden_layers": 47, "hidden_size": 1536, "mlp_ratio": 8960 / 1536, "num_attention_heads": 16},
         **{"image_size": 728, "patch_size": 14, "hidden_act": "quick_gelu", "layer_norm_eps": 1e-5},
     },
-    processor_defaults={
-        "image_mean": [0.48145466, 0.4578275, 0.40821073],
-        "image_std": [0.26862954, 0.26130258, 0.27577711],
-    },
+    processor_defaults=CLIP_COLOURS,
     steps=[
         fixed(use_cls_token=False, use_ln_pre=True, use_ln_post=False, use_abs_posemb=True, use_rope2d=True),
         fixed(rope_theta_rescale_factor=1, rope_freqs_for="lang"),

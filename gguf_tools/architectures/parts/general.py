@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from gguf_tools.architectures.parts.part import Fact, Group, Network, Part, settle
+from gguf_tools.architectures.parts.part import Fact, Group, Network, Part, Rule, settle
 from gguf_tools.architectures.scope import Scope, Slots
 from gguf_tools.gguf_file import Value
 from gguf_tools.storage import Settings
@@ -102,6 +102,12 @@ class ByLayer(Part):
 
     def slots(self, net: Network, layer: Scope, index: int) -> Slots:
         return Group(self.kinds[self.kind_of(net, index)]).slots(net, layer, index)
+
+
+@Rule
+def capped_logits(net: Network) -> None:
+    if "final_logit_softcapping" in net.config:
+        net.keys["final_logit_softcapping"] = net.config.number("final_logit_softcapping")
 
 
 # Zero is llama.cpp's word for no limit.

@@ -1,4 +1,4 @@
-"""What some older architectures do with single heads."""
+"""What some architectures do with single heads."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from gguf_tools.architectures.parts.part import Fact, Network, Part, integer, linear, settle
+from gguf_tools.architectures.parts.part import Fact, Network, Part, integer, linear, norm, settle
 from gguf_tools.architectures.scope import Scope, Slots
 from gguf_tools.storage import Settings
 
@@ -54,8 +54,7 @@ class Indexer(Part):
         heads, size = shape
         yield from linear(scope, "wq_b", "indexer.attn_q_b", heads * size, settle(self.query_width, net.config))
         yield from linear(scope, "wk", "indexer.attn_k", size, net.width)
-        for part in "weight", "bias":
-            yield f"indexer.k_norm.{part}", scope.take(f"k_norm.{part}", size)
+        yield from norm(scope, "k_norm", "indexer.k_norm", size, bias=True)
         yield from linear(scope, "weights_proj", "indexer.proj", heads, net.width)
 
 

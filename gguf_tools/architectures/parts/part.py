@@ -118,6 +118,11 @@ def linear(
         yield f"{slot}.{part}", weight if order is None else weight.rows(order)
 
 
+def norm(scope: Scope, name: str, slot: str, width: int, *, bias: bool) -> Slots:
+    for part in ("weight", "bias") if bias else ("weight",):
+        yield f"{slot}.{part}", scope.take(f"{name}.{part}", width)
+
+
 def per_layer(values: list[int]) -> int | list[int]:
     """As llama.cpp takes a number that may differ from layer to layer."""
     return values if len(set(values)) > 1 else values[0]

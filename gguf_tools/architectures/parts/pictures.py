@@ -14,6 +14,7 @@ from gguf_tools.storage import Array, Settings
 CHANNELS = 3
 LANCZOS, BILINEAR, BICUBIC = 1, 2, 3  # as a processor's `resample` numbers them
 BYTE = 255  # libmtmd divides each colour by it, and then takes the mean off
+CLIP_COLOURS = {"image_mean": [0.48145466, 0.4578275, 0.40821073], "image_std": [0.26862954, 0.26130258, 0.27577711]}
 
 
 def picture(sense: Sense, *, normalizes: bool = True) -> None:

@@ -1,35 +1,10 @@
-"""What all recurrent mixers have, and how they alternate with attention."""
-
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+"""What all recurrent mixers have."""
 
 import numpy as np
 
-from gguf_tools.architectures.parts.attention import Heads
-from gguf_tools.architectures.parts.part import Group, Network, Part
 from gguf_tools.architectures.scope import Scope, Slots, stand_in
 from gguf_tools.gguf_file import Metadata
 from gguf_tools.weights import Weight
-
-
-@dataclass(frozen=True)
-class Hybrid(Part):
-    """Each layer either attends or recurs. llama.cpp knows those that recur by their having no KV heads."""
-
-    attends: Callable[[Network], list[bool]]
-    attention: Sequence[Part]
-    recurrence: Sequence[Part]
-    key: str = "layer_types"  # of the config, which says so
-
-    def state(self, net: Network) -> None:
-        if len(set(net.once(self.attends))) == 1:
-            raise net.config.unsupported(self.key, "some builds of llama.cpp abort if all layers attend, or none")
-        Group([*self.attention, *self.recurrence]).state(net)
-        kv_count = Heads.read(net.config).kv_count
-        net.keys["attention.head_count_kv"] = [kv_count * attends for attends in net.once(self.attends)]
-
-    def slots(self, net: Network, layer: Scope, index: int) -> Slots:
-        return Group(self.attention if net.once(self.attends)[index] else self.recurrence).slots(net, layer, index)
 
 
 def convolution(scope: Scope, channels: int, kernel: int, module: str = "conv1d") -> Weight:

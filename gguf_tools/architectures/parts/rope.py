@@ -45,6 +45,11 @@ class Rope:
     def context(self) -> int:
         return self.config.integer("max_position_embeddings", most=1 << 31)
 
+    def add_to(self, net: Network) -> None:
+        net.keys |= self.metadata
+        net.slots |= self.slots
+        net.source.ledger.warnings += self.warnings
+
 
 @dataclass(frozen=True)
 class Scaling:
@@ -249,7 +254,5 @@ class Rotary(Part):
 
     def state(self, net: Network) -> None:
         rope = self.read(net.config)
-        net.keys |= rope.metadata
-        net.slots |= rope.slots
-        net.source.ledger.warnings += rope.warnings
+        rope.add_to(net)
         self.then(net, rope)

@@ -6,7 +6,7 @@ from operator import attrgetter
 from typing import TypeAlias, TypeVar
 
 from gguf_tools.architectures.encoder import Sense, Step
-from gguf_tools.architectures.parts.part import linear
+from gguf_tools.architectures.parts.part import linear, norm
 from gguf_tools.architectures.scope import Scope, Slots
 from gguf_tools.weights import Selection, concatenate
 
@@ -43,6 +43,10 @@ def if_stored(witness: str, steps: Sequence[Step], otherwise: Sequence[Step]) ->
     return step
 
 
+def has_bias(sense: Sense) -> bool:
+    return sense.config.flag("attention_bias")
+
+
 def activation(sense: Sense) -> None:
     sense.config.expect("hidden_act", *ACTIVATION_KEYS)
     if key := ACTIVATION_KEYS[sense.config.text("hidden_act")]:
@@ -61,9 +65,9 @@ def fixed_rope(base: int) -> Step:
     return step
 
 
-def norm(scope: Scope, name: str, slot: str, width: int, *, bias: bool) -> Slots:
-    for part in ("weight", "bias") if bias else ("weight",):
-        yield f"{slot}.{part}", scope.take(f"{name}.{part}", width)
+def query_and_key_norms(attention: Scope, width: int) -> Slots:
+    for name in "q_norm", "k_norm":
+        yield from norm(attention, name, f"attn_{name}", width, bias=False)
 
 
 def perceptron(scope: Scope, names: Mapping[str, str], *widths: int, bias: bool = True) -> Slots:

@@ -35,6 +35,17 @@ class NoWindow(Part):
         net.context = window
 
 
+def uses_window(net: Network) -> bool:
+    return net.config.flag("use_sliding_window", False)
+
+
+def slides_in_some_layer(net: Network) -> bool:
+    """Where only the layers from max_window_layers on have the window."""
+    if uses_window(net) and (kinds := net.config.list_of("layer_types", str)):
+        return set(kinds) != {FULL}
+    return uses_window(net) and net.config.integer("max_window_layers", 28, least=0) < net.layers
+
+
 @dataclass(frozen=True)
 class SlidingWindow(Part):
     """Some layers slide. llama.cpp is `told` which by a list or by their period, or takes `period` for granted."""
@@ -75,9 +86,7 @@ class TwoRopes(Part):
 
     def state(self, net: Network) -> None:
         rope = self.full_rope(net.config)
-        net.keys |= rope.metadata
-        net.slots |= rope.slots
-        net.source.ledger.warnings += rope.warnings
+        rope.add_to(net)
         if not all(self.window.full(net)):
             if self.shares_gain and "rope.scaling.attn_factor" in rope.metadata:
                 key = rope.parameters.spelling("attention_factor", "mscale")
@@ -100,20 +109,6 @@ class TwoRopes(Part):
         base = config.number(self.sliding_base_key, self.bases[1])
         parameters = ropes_by_kind(config).section(SLIDING).with_defaults(rope_theta=base)
         return read_rope(config, Heads.read(config).size, {}, parameters=parameters, partial=self.partial)
-
-
-@dataclass(frozen=True)
-class NoRope(Part):
-    """Layers whose positions llama.cpp does not rotate, whatever the file says. The config must agree."""
-
-    key: str  # of a list with a number for each layer: zero for those without rope
-    layers: Callable[[Network], list[bool]]  # whether each is one of llama.cpp's
-    which: str  # those layers, in words
-
-    def state(self, net: Network) -> None:
-        listed = net.config.list_of(self.key, float)
-        if listed and [not item for item in listed] != self.layers(net):
-            raise net.config.unsupported(self.key, f"llama.cpp does without rope in {self.which}, and in no other")
 
 
 def full_where(is_full: Callable[[int, int], bool]) -> Callable[[Settings], list[str]]:

@@ -7,7 +7,7 @@ from gguf_tools.architectures.families import qwen3_5
 from gguf_tools.architectures.families.qwen4_exp.ngrams import STREAMS, NGrams
 from gguf_tools.architectures.parts.delta_net import DeltaNet
 from gguf_tools.architectures.parts.general import Fixed
-from gguf_tools.architectures.parts.hybrid import attending_layers, hybrid
+from gguf_tools.architectures.parts.hybrid import attending_layers, linear_hybrid
 from gguf_tools.architectures.parts.mtp import NOT_RUN, PLACES_APART, add_mtp_layer, without_mtp
 from gguf_tools.architectures.parts.part import Network, Part, Rule, integer, linear
 from gguf_tools.architectures.parts.recurrence import is_from_mlx
@@ -162,7 +162,9 @@ QWEN4_EXP = Qwen4Exp(
         Fixed(attn_output_gate=True),
         layer_kinds,
         Streams(),
-        hybrid(_attending, [qwen3_5.GATED_ATTENTION, qwen3_5.ROTARY, BlockIndexer()], [DeltaNet(gates=("sigmoid",))]),
+        linear_hybrid(
+            _attending, [qwen3_5.GATED_ATTENTION, qwen3_5.ROTARY, BlockIndexer()], [DeltaNet(gates=("sigmoid",))]
+        ),
         qwen3_5.SECTIONS,
         NGrams(_attending),
         qwen3_5.MIXTURE,

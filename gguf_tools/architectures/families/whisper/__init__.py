@@ -4,7 +4,7 @@ from gguf_tools import ggml, limits
 from gguf_tools.architectures.families.whisper.mel import Frontend
 from gguf_tools.architectures.families.whisper.vocabulary import speech_tokenizer
 from gguf_tools.architectures.family import Family
-from gguf_tools.architectures.parts.part import linear
+from gguf_tools.architectures.parts.part import linear, norm
 from gguf_tools.architectures.scope import Scope, Slots
 from gguf_tools.gguf_file import Metadata
 from gguf_tools.model import Model, Traits
@@ -70,25 +70,20 @@ class Whisper(Family):
             for index in range(layers):
                 block = _block(body.scope(f"{half}.layers.{index}"), ATTENTION[half], width, inner)
                 slots |= {f"{half[:3]}.blocks.{index}.{name}": weight for name, weight in block}
-            slots |= _norm(body.scope(half), "layer_norm", f"{half[:3]}.final_norm", width)
+            slots |= norm(body.scope(half), "layer_norm", f"{half[:3]}.final_norm", width, bias=True)
 
         metadata = {f"stt.whisper.{key}": value for key, value in keys.items()} | frontend.metadata
         return Model("whisper", metadata, slots, vocabulary, TRAITS)
 
 
 def _block(layer: Scope, attention: dict[str, tuple[str, str]], width: int, inner: int) -> Slots:
-    for name, (slot, norm) in attention.items():
-        yield from _norm(layer, f"{name}_layer_norm", norm, width)
+    for name, (slot, norm_slot) in attention.items():
+        yield from norm(layer, f"{name}_layer_norm", norm_slot, width, bias=True)
         for part in ("q", "k", "v", "out"):
             yield from linear(layer, f"{name}.{part}_proj", f"{slot}.{part}", width, width, bias=part != "k")
-    yield from _norm(layer, "final_layer_norm", "norm_ffn", width)
+    yield from norm(layer, "final_layer_norm", "norm_ffn", width, bias=True)
     yield from linear(layer, "fc1", "ffn.fc1", inner, width, bias=True)
     yield from linear(layer, "fc2", "ffn.fc2", width, inner, bias=True)
-
-
-def _norm(scope: Scope, name: str, slot: str, width: int) -> Slots:
-    for part in ("weight", "bias"):
-        yield f"{slot}.{part}", scope.take(f"{name}.{part}", width)
 
 
 def _drop_head(source: Scope, config: Settings, embedding: Weight) -> None:
