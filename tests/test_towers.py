@@ -1,6 +1,5 @@
 """Every model that sees or hears: its projector and its text file, judged together by the real libmtmd."""
 
-
 import numpy as np
 import pytest
 

@@ -28,9 +28,8 @@ def rope_parameters(config: Settings) -> dict[str, object]:
 
 
 @Rule
-def leave_out_extras(net: Network) -> None:
+def leave_out_frequencies(net: Network) -> None:
     net.body.drop("rotary_pos_emb.inv_freq", "rotary frequencies, which follow from the config")
-    Tower("vision", ["vision"], has_projector=False).leave_out(net.body)
 
 
 CHATGLM = Decoder(
@@ -57,7 +56,7 @@ CHATGLM = Decoder(
         Fixed(position_encoding_2d=None),  # the first ChatGLM, which has the same class
         Fixed(rmsnorm=True, post_layer_norm=True, apply_residual_connection_post_layernorm=False),
         Fixed(add_bias_linear=False, pre_seq_len=None, quantization_bit=0),
-        leave_out_extras,
+        leave_out_frequencies,
         PRE_NORMS,
         FusedAttention(
             bias=flag("add_qkv_bias"),
@@ -77,6 +76,7 @@ CHATGLM = Decoder(
         "encoder.final_layernorm",
         heads=["transformer.output_layer", "output_layer"],
     ),
+    towers=[Tower("vision", ["transformer.vision", "vision"], has_projector=False)],
     tiny=TINY | {"add_qkv_bias": True, "multi_query_attention": True},
 )
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from gguf_tools.architectures.decoder import TINY_LATENT, Frame
-from gguf_tools.architectures.families.mistral_format.names import VISION, usual_name
+from gguf_tools.architectures.families.mistral_format.names import VISION_MODULES, usual_name
 from gguf_tools.architectures.parts.dense_layers import dense_as_listed
 from gguf_tools.architectures.parts.general import PRE_NORMS, Fixed, Keys, capped_logits
 from gguf_tools.architectures.parts.indexer import TINY_INDEXER, Indexer, IndexerHeads, listed_owners
@@ -125,7 +125,7 @@ MISTRAL_LARGE4 = RenamingDecoder(
     ],
     inner_width=None,
     frame=Frame(untied=True),
-    towers=[VISION, Tower("vision", ["vision_tower", "multi_modal_projector"])],
+    towers=[Tower("vision", VISION_MODULES), Tower("vision", ["vision_tower", "multi_modal_projector"])],
     mtp=not_run(at_top=["mtp_"]),
     tiny=TINY_LATENT | TINY_INDEXER | {"q_lora_rank": None, "no_rope_layers": [1, 0]},
 )

@@ -52,7 +52,7 @@ class NemotronH(Decoder):
 
     def describe(self, source: Scope, config: Settings) -> Model:
         if text := config.section(config.spelling("llm_config", "text_config")):
-            for tower in TOWERS:
+            for tower in self.towers:
                 tower.leave_out(source)
             source, config = source.scope("language_model"), text
         pattern = _pattern(config, key := config.spelling(*PATTERN_KEYS))
@@ -178,6 +178,7 @@ NEMOTRON_H = NemotronH(
     epsilon=Part(),
     inner_width=None,
     frame=Frame(["backbone", "model", ""], ["embeddings", "embedding"], norm="norm_f"),
+    towers=TOWERS,
     mtp=draft_layer,
     traits=Traits(fallbacks=[both_epsilons], peer_layouts={ONE_EPSILON: one_epsilon}, peer_slots=with_paired_halves),
     tiny=TINY_MAMBA | {"hybrid_override_pattern": "M*-", "num_hidden_layers": 3, "mlp_bias": True},

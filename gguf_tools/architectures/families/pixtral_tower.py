@@ -3,7 +3,7 @@
 from gguf_tools import limits
 from gguf_tools.architectures.encoder import Encoder, Sense, Step
 from gguf_tools.architectures.parts.attention import paired_halves
-from gguf_tools.architectures.parts.part import linear, norm
+from gguf_tools.architectures.parts.part import linear
 from gguf_tools.architectures.parts.pictures import Patches, picture
 from gguf_tools.architectures.parts.tower_steps import (
     GELU,
@@ -16,14 +16,15 @@ from gguf_tools.architectures.parts.tower_steps import (
     fixed_rope,
     perceptron,
 )
-from gguf_tools.architectures.scope import Slots
+from gguf_tools.architectures.scope import Scope, Slots
 
 DEFAULTS = {
     **{"num_hidden_layers": 24, "hidden_size": 1024, "intermediate_size": 4096, "num_attention_heads": 16},
     **{"image_size": 1024, "patch_size": 16, "hidden_act": "gelu", "layer_norm_eps": 1e-5},
 }
+BLOCK_NORMS = Norms({"ln1": "attention_norm", "ln2": "ffn_norm"}, bias=False)
 BLOCK: list[BlockStep] = [
-    Norms({"ln1": "attention_norm", "ln2": "ffn_norm"}, bias=False),
+    BLOCK_NORMS,
     Attention(
         ("attention.q_proj", "attention.k_proj", "attention.v_proj"),
         "attention.o_proj",
@@ -33,18 +34,24 @@ BLOCK: list[BlockStep] = [
     ),
     FeedForward("feed_forward.up_proj", "feed_forward.down_proj", "feed_forward.gate_proj", bias=False),
 ]
-TOWER: list[Step] = [
+START: list[Step] = [
     picture,
     activation,
     fixed_rope(10_000),
     Patches("patch_conv", bias=False),
     Norms({"v.pre_ln": "ln_pre"}, bias=False),
-    Blocks("transformer.layers", BLOCK),
 ]
+TOWER: list[Step] = [*START, Blocks("transformer.layers", BLOCK)]
 
 
 def line_break(sense: Sense) -> Slots:
     yield "v.token_embd.img_break", sense.text.embedding_of("[IMG_BREAK]")
+
+
+def merged_patches(sense: Sense, side: int, input_norm: Scope, merger: Scope) -> Slots:
+    sense.keys["spatial_merge_size"] = side
+    yield "mm.input_norm.weight", input_norm.take("weight", sense.width)
+    yield from linear(merger, "merging_layer", "mm.patch_merger", sense.width, sense.width * side**2)
 
 
 def patch_merger(sense: Sense) -> Slots:
@@ -52,9 +59,7 @@ def patch_merger(sense: Sense) -> Slots:
         sense.module("multi_modal_projector"),
         sense.whole.integer("spatial_merge_size", 2, most=limits.PATCH),
     )
-    sense.keys["spatial_merge_size"] = side
-    yield from norm(stored, "norm", "mm.input_norm", sense.width, bias=False)
-    yield from linear(stored, "patch_merger.merging_layer", "mm.patch_merger", sense.width, sense.width * side**2)
+    return merged_patches(sense, side, stored.scope("norm"), stored.scope("patch_merger"))
 
 
 def projector(*, bias_by_default: bool) -> Step:

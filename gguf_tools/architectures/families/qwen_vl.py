@@ -120,7 +120,7 @@ QWEN3_ASR = QWEN3_VL.variant(
     ["qwen3_asr"],
     defaults=DEFAULTS | {"head_dim": 128, "tie_word_embeddings": True},
     parts=[QWEN3_ATTENTION, NoWindow(slides_in_some_layer), FeedForward()],
-    towers=[Tower("audio", ["audio_tower", "multi_modal_projector"])],
+    towers=[Tower("audio", ["audio_tower", "multi_modal_projector", "thinker.audio_tower"])],
 )
 
 FAMILIES = [QWEN2_VL, QWEN2_5_VL, QWEN3_VL, QWEN3_VL_MOE, QWEN3_ASR]

@@ -11,8 +11,8 @@ import pytest
 
 import gguf_tools
 from tests.support.corpus import writable_copy
-from tests.support.files import edit_json, read_tensors, write_tensors
-from tests.support.made import zoo_model
+from tests.support.files import edit_json, gguf_metadata, gguf_values, read_tensors, write_tensors
+from tests.support.made import tower_model, zoo_model
 from tests.support.planning import plan_of
 from tests.support.runtimes import PASSING_NMSE, error_against_fixture, promised
 
@@ -20,7 +20,11 @@ NAMES = {
     r"^(language_model\.|model\.)+": "",
     "^embed_tokens": "tok_embeddings",
     "^lm_head": "output",
-    r"^(vision_tower|multi_modal_projector)": r"vision_encoder.\1",
+    "^vision_tower": "vision_encoder",
+    r"^multi_modal_projector\.norm": "pre_mm_projector_norm",
+    r"^multi_modal_projector\.linear_1": "vision_language_adapter.w_in",
+    r"^multi_modal_projector\.linear_2": "vision_language_adapter.w_out",
+    r"^multi_modal_projector\.": "",
     "self_attn": "attention",
     "input_layernorm": "attention_norm",
     "post_attention_layernorm": "ffn_norm",
@@ -43,6 +47,8 @@ EXPERT_KEYS = {
     **{"moe_intermediate_size": "expert_hidden_dim", "n_shared_experts": "num_shared_experts"},
     **{key: key for key in ("num_experts_per_tok", "first_k_dense_replace")},
 }
+VISION_KEYS = "hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads", "image_size", "patch_size"
+MERGING = {"mm_projector_id": "patch_merge", "spatial_merge_size": 2, "add_pre_mm_projector_layer_norm": True}
 
 
 def params_of(config):
@@ -59,25 +65,36 @@ def params_of(config):
         params["llama_4_scaling"] = original | {"beta": rope["llama_4_scaling_beta"]}
     if config.get("quantization_config", {}).get("quant_method") == "fp8":
         params["quantization"] = {"qformat_weight": "fp8_e4m3", "block_size_out": 128, "block_size_in": 128}
+    if vision := config.get("vision_config"):
+        params["vision_encoder"] = {key: vision[key] for key in VISION_KEYS if key in vision} | MERGING
+        params["vision_encoder"]["adapter_bias"] = False
     return params
 
 
+def paired(values, size):
+    return values.reshape(-1, 2, size // 2, values.shape[1]).swapaxes(1, 2).reshape(values.shape)
+
+
 def native(name, parent, encoding=None):
-    folder = writable_copy(zoo_model(name, encoding), parent)
+    return as_native(writable_copy(zoo_model(name, encoding), parent))
+
+
+def as_native(folder):
     params, tensors = params_of(json.loads((folder / "config.json").read_bytes())), {}
     for stored, values in read_tensors(folder).items():
         own = reduce(lambda text, rule: re.sub(*rule, text), NAMES.items(), stored)
         # FP8's blocks are whole heads, so only its codes move.
         if re.fullmatch(r"layers.*\.w[qk]\.(weight|weight_scale)", own):
-            size = params.get("head_dim") or params["dim"] // params["n_heads"]
-            values = values.reshape(-1, 2, size // 2, values.shape[1]).swapaxes(1, 2).reshape(values.shape)
+            values = paired(values, params.get("head_dim") or params["dim"] // params["n_heads"])
+        elif re.fullmatch(r"vision_encoder.*\.w[qk]\.weight", own):
+            values = paired(values, len(values) // params["vision_encoder"]["num_attention_heads"])
         if own.endswith("experts.gate_up_proj") or own.endswith("experts.w2"):
             for index, expert in enumerate(values):
                 halves = zip(("w1", "w3"), np.split(expert, 2), strict=True) if "gate_up" in own else [("w2", expert)]
                 tensors |= {f"{own.rpartition('.')[0]}.{index}.{role}.weight": half for role, half in halves}
         else:
             tensors[own] = values
-    for path in (folder / "config.json", *folder.glob("model*.safetensors*")):
+    for path in (folder / "config.json", *folder.glob("model*.safetensors*"), *folder.glob("*processor_config.json")):
         path.unlink()
     write_tensors(folder / "consolidated.safetensors", tensors)
     (folder / "params.json").write_text(json.dumps(params))
@@ -101,6 +118,23 @@ def test_it_has_the_logits_of_its_twin(name, encoding, tmp_path, out):
     errors = {runtime.name: error_against_fixture(runtime, out, folder) for runtime in promised("b9222")}
     assert max(errors.values()) <= PASSING_NMSE, errors
     assert gguf_tools.verify(folder, out).faults == ()
+
+
+def test_its_projector_is_that_of_its_twin(tmp_path, out):
+    def projector(folder):
+        gguf_tools.convert(folder, out, only_mmproj=True, sync=False)
+        return {key: value for key, value in gguf_metadata(out).items() if key.startswith("clip.")}, gguf_values(out)
+
+    twin = tower_model("mistral3")
+    np.testing.assert_equal(projector(as_native(writable_copy(twin, tmp_path))), projector(twin))
+
+
+def test_its_audio_tower_is_refused_by_name(tmp_path):
+    folder = native("mistral", tmp_path)
+    tensors = read_tensors(folder) | {"mm_whisper_embeddings.whisper_encoder.norm.weight": np.ones(8, np.float32)}
+    write_tensors(folder / "consolidated.safetensors", tensors)
+    with pytest.raises(gguf_tools.ConversionError, match="the audio tower of Mistral's own format"):
+        gguf_tools.plan(folder, only_mmproj=True)
 
 
 def test_without_apply_scale_queries_are_not_scaled(tmp_path):

@@ -197,6 +197,8 @@ def test_glm_4v_leaves_out_its_tower(tmp_path):
         tensors["transformer.vision.boi"] = np.ones(64, np.float32)
     republish(tmp_path, "ChatGLMModel", CHATGLM | {"vision_config": {"hidden_size": 8}}, CHATGLM_NAMES)
     assert "vision tower" in str(gguf_tools.plan(tmp_path).dropped)
+    with pytest.raises(gguf_tools.ConversionError, match="the vision tower of ChatGLM"):
+        gguf_tools.plan(tmp_path, only_mmproj=True)
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,5 @@
 """From the tensor names of Mistral's own format to those of transformers."""
 
-from gguf_tools.architectures.parts.towers import Tower
-
 ENDS = {
     "tok_embeddings": "model.embed_tokens",
     "layers": "model.layers",
@@ -24,7 +22,7 @@ LEAVES = {
     **{"q_a_norm": "q_a_layernorm", "kv_a_norm": "kv_a_layernorm"},
     **SOFTMAX_SCALING,
 }
-VISION = Tower("vision", ["vision_encoder", "vision_language_adapter", "patch_merger", "pre_mm_projector_norm"])
+VISION_MODULES = "vision_encoder", "vision_language_adapter", "patch_merger", "pre_mm_projector_norm"
 
 
 def usual_name(name: str) -> str:

@@ -64,7 +64,7 @@ KNOWN_WITH_AN_INDEXER = {
 
 
 def as_transformers_has_it(params: Settings) -> Settings:
-    _refuse_unknown_keys(params, KNOWN_KEYS | KNOWN_WITH_AN_INDEXER if "dsa" in params else KNOWN_KEYS)
+    _check_keys(params, KNOWN_KEYS | KNOWN_WITH_AN_INDEXER if "dsa" in params else KNOWN_KEYS)
     config, window = params.respelled(**SPELLINGS, **(EXPERT_SPELLINGS if "moe" in params else {})), _window(params)
     # The first Mistral, which has a window, names no base.
     config = config.with_defaults(rope_theta=1e4 if window else 1e6, q_lora_rank=None)
@@ -76,15 +76,18 @@ def as_transformers_has_it(params: Settings) -> Settings:
     return _with_indexer(config) if "dsa" in params else config
 
 
-def _refuse_unknown_keys(params: Settings, known_keys: Mapping[str, str]) -> None:
+def refuse_unknown_keys(section: Settings, known: str) -> None:
+    for key in section:
+        if key not in known.split() and section.values[key] and not key.startswith("_"):
+            way_out = f"If it changes nothing, pass --set {section.path}{key}=null."
+            raise section.unsupported(key, "its effect on the model is unknown", way_out)
+
+
+def _check_keys(params: Settings, known_keys: Mapping[str, str]) -> None:
     params.expect("causal", True)
     params.section("moe").expect("renorm_strategy", "WEIGHTS")
     for name, known in known_keys.items():
-        section = params.section(name) if name else params
-        for key in section:
-            if key not in known.split() and section.values[key] and not key.startswith("_"):
-                way_out = f"If it changes nothing, pass --set {section.path}{key}=null."
-                raise section.unsupported(key, "its effect on the model is unknown", way_out)
+        refuse_unknown_keys(params.section(name) if name else params, known)
 
 
 def _model_type(params: Settings) -> str:
