@@ -10,7 +10,7 @@ from gguf_tools.errors import ConversionError
 from gguf_tools.storage import Settings
 from tests.support.corpus import LLAMA
 from tests.support.models import EXACT_NMSE, SMALL, build_model, randomize, reference_logits
-from tests.support.runtimes import logit_nmse, promised
+from tests.support.runtimes import logit_nmse, need, promised
 
 
 def cases(**variants):
@@ -60,6 +60,14 @@ def assert_exact(model, folder, out, length=48, **options):
     report = gguf_tools.convert(folder, out, sync=False, **options)
     errors = errors_on_every_build(model, out, length)
     assert max(errors.values()) <= EXACT_NMSE, errors
+    return report
+
+
+def assert_exact_on_latest(model, folder, out, length=48, bar=EXACT_NMSE):
+    """For the architectures that only the newest build runs."""
+    runtime, (ids, reference) = need("0.3.38"), reference_logits(model, length)
+    report = gguf_tools.convert(folder, out, sync=False)
+    assert logit_nmse(runtime.logits(out, ids), reference) <= bar
     return report
 
 

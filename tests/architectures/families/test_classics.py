@@ -8,9 +8,8 @@ from gguf_tools.errors import UnsupportedError
 from gguf_tools.storage import Settings
 from tests.support.files import edit_json, edit_tensors
 from tests.support.models import build_model
-from tests.support.newest import assert_right_on_latest
 from tests.support.stand_ins import shapes_of
-from tests.support.variants import assert_exact, assert_refused, yarn
+from tests.support.variants import assert_exact, assert_exact_on_latest, assert_refused, yarn
 
 UNGROUPED = {"num_key_value_heads": 4}
 # transformers would pass over these, yet save them.
@@ -61,7 +60,7 @@ def test_falcon_40b_under_its_first_config(tmp_path, out):
 
 
 def test_minitron_needs_the_newest_build(tmp_path, out):
-    assert_right_on_latest(build_model(tmp_path, "nemotron", head_dim=32), tmp_path, out)
+    assert_exact_on_latest(build_model(tmp_path, "nemotron", head_dim=32), tmp_path, out)
 
 
 def test_dbrx_as_published():

@@ -5,8 +5,7 @@ import gguf_tools
 from gguf_tools.errors import ConversionError
 from tests.support.files import edit_json, edit_tensors, gguf_metadata, gguf_tensors
 from tests.support.models import build_model
-from tests.support.newest import assert_right_on_latest
-from tests.support.variants import assert_exact, assert_refused, build_wrapped, cases
+from tests.support.variants import assert_exact, assert_exact_on_latest, assert_refused, build_wrapped, cases
 
 WINDOWS = {"num_hidden_layers": 4, "sliding_window": 8}
 MIXTURE = WINDOWS | {"head_dim": 16, "num_experts": 4}
@@ -41,7 +40,7 @@ def test_command_a_vision(tmp_path, out):
     sliding_prefix={"first_k_dense_replace": 1, "prefix_dense_sliding_window_pattern": 2},
 )
 def test_mixtures(settings, tmp_path, out):
-    assert_right_on_latest(build_model(tmp_path, "cohere2_moe", **MIXTURE, **settings), tmp_path, out)
+    assert_exact_on_latest(build_model(tmp_path, "cohere2_moe", **MIXTURE, **settings), tmp_path, out)
 
 
 def test_the_mtp_layer_is_kept(tmp_path, out):
@@ -53,7 +52,7 @@ def test_the_mtp_layer_is_kept(tmp_path, out):
         tensors["model.layers.4.eh_proj.weight"] = np.ones((64, 128), np.float32)
     with edit_json(tmp_path) as config:
         config["num_nextn_predict_layers"] = 1
-    assert_right_on_latest(model, tmp_path, out)
+    assert_exact_on_latest(model, tmp_path, out)
     assert gguf_metadata(out)["cohere2moe.block_count"] == 5
     assert "blk.4.nextn.eh_proj.weight" in gguf_tensors(out)
 

@@ -4,10 +4,10 @@ import pytest
 import gguf_tools
 from tests.support.corpus import writable_copy
 from tests.support.files import edit_tensors, gguf_tensors
-from tests.support.latent import LATENT, SPARSE, assert_exact_on_latest, refusals
+from tests.support.latent import LATENT, SPARSE, refusals
 from tests.support.made import zoo_model
 from tests.support.runtimes import PASSING_NMSE, error_against_fixture, promised
-from tests.support.variants import assert_refused, build_routed, yarn
+from tests.support.variants import assert_exact_on_latest, assert_refused, build_routed, yarn
 
 
 def test_glm5_shares_its_indexers_by_a_period(tmp_path, out):

@@ -4,10 +4,10 @@ import pytest
 import gguf_tools
 from tests.support.corpus import writable_copy
 from tests.support.files import as_nvfp4, edit_tensors, gguf_data, gguf_tensors, rewrite_gguf
-from tests.support.latent import assert_exact_on_latest, assert_same_under_held_names, refusals
+from tests.support.latent import assert_same_under_held_names, refusals
 from tests.support.made import zoo_model
 from tests.support.models import build_model
-from tests.support.variants import assert_refused, cases, yarn
+from tests.support.variants import assert_exact_on_latest, assert_refused, cases, yarn
 
 SHAPE = {
     "num_hidden_layers": 3,

@@ -1,8 +1,8 @@
 import numpy as np
 
 from tests.support.files import edit_tensors
-from tests.support.latent import LATENT, SPARSE, assert_exact_on_latest, refusals
-from tests.support.variants import assert_refused, build_routed, yarn
+from tests.support.latent import LATENT, SPARSE, refusals
+from tests.support.variants import assert_exact_on_latest, assert_refused, build_routed, yarn
 
 SLIDING = {
     "sliding_window_size": 9,

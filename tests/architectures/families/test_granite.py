@@ -3,9 +3,9 @@ import pytest
 from tests.support.files import edit_tensors
 from tests.support.hybrids import assert_right_on_every_build, build
 from tests.support.models import build_model
-from tests.support.newest import assert_right_on_latest
 from tests.support.variants import (
     assert_exact,
+    assert_exact_on_latest,
     assert_refused,
     cases,
     yarn,
@@ -76,7 +76,7 @@ def test_bamba(settings, tmp_path, out):
 )
 def test_sliding_windows(family, settings, spelled, tmp_path, out):
     model = build(tmp_path / "model", family, MULTIPLIERS | {"sliding_window": 8} | settings, spelled)
-    assert_right_on_latest(model, tmp_path / "model", out)
+    assert_exact_on_latest(model, tmp_path / "model", out)
 
 
 @pytest.mark.parametrize(

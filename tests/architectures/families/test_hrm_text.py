@@ -2,15 +2,14 @@ import pytest
 
 from tests.support.files import edit_tensors
 from tests.support.hybrids import build
-from tests.support.newest import assert_right_on_latest
-from tests.support.variants import assert_refused
+from tests.support.variants import assert_exact_on_latest, assert_refused
 
 HRM = {"num_key_value_heads": 4, "head_dim": 32, "H_cycles": 1, "L_cycles": 2}
 
 
 def test_a_config_from_training_counts_one_stack(tmp_path, out):
     spelled = {"num_hidden_layers": 2, "num_layers_per_stack": None, "embedding_scale": None, "initializer_range": 0.1}
-    report = assert_right_on_latest(build(tmp_path / "model", "hrm_text", HRM, spelled), tmp_path / "model", out)
+    report = assert_exact_on_latest(build(tmp_path / "model", "hrm_text", HRM, spelled), tmp_path / "model", out)
     assert "both directions" in str(report.warnings)
 
 
@@ -19,7 +18,7 @@ def test_projections_as_transformers_holds_them(tmp_path, out):
     with edit_tensors(folder) as tensors:
         tensors.clear()
         tensors |= {name: tensor.numpy() for name, tensor in model.state_dict().items()}
-    assert "both directions" not in str(assert_right_on_latest(model, folder, out).warnings)
+    assert "both directions" not in str(assert_exact_on_latest(model, folder, out).warnings)
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,8 @@
 import numpy as np
 
 from tests.support.files import edit_json, edit_tensors
-from tests.support.latent import LATENT, SPARSE, assert_exact_on_latest, assert_same_under_held_names, refusals
-from tests.support.variants import assert_refused, build_routed, yarn
+from tests.support.latent import LATENT, SPARSE, assert_same_under_held_names, refusals
+from tests.support.variants import assert_exact_on_latest, assert_refused, build_routed, yarn
 
 
 def test_as_transformers_saves_it(tmp_path, out):

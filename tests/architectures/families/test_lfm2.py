@@ -2,8 +2,7 @@ import pytest
 
 from tests.support.files import edit_tensors
 from tests.support.hybrids import assert_right_on_every_build, build
-from tests.support.newest import assert_right_on_latest
-from tests.support.variants import assert_refused, build_wrapped, cases, yarn
+from tests.support.variants import assert_exact_on_latest, assert_refused, build_wrapped, cases, yarn
 from tests.support.zoo_variants import planned_at_full_size
 
 CONV, FULL, SLIDING = "conv", "full_attention", "sliding_attention"
@@ -48,13 +47,13 @@ def test_convolutions_as_mlx_stores_them(tmp_path, out):
 )
 def test_lfm3(settings, tmp_path, out):
     spelled = {"layer_types": None} | ({} if settings else {"rope_parameters": None})
-    assert_right_on_latest(build(tmp_path / "model", "lfm3", LFM3 | settings, spelled), tmp_path / "model", out)
+    assert_exact_on_latest(build(tmp_path / "model", "lfm3", LFM3 | settings, spelled), tmp_path / "model", out)
 
 
 def test_lfm3_is_taken_from_its_wrapper(tmp_path, out):
     vision = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1}
     model = build_wrapped(tmp_path, "lfm3_vl", LFM3, vision, projector_hidden_size=32)
-    assert "vision tower" in str(assert_right_on_latest(model, tmp_path, out).dropped)
+    assert "vision tower" in str(assert_exact_on_latest(model, tmp_path, out).dropped)
 
 
 PUBLISHED = {"max_position_embeddings": 128000, "norm_eps": 1e-5, "rope_theta": 1e6, "conv_L_cache": 3}

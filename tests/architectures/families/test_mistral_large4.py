@@ -5,8 +5,8 @@ import pytest
 
 import gguf_tools
 from tests.support.files import edit_tensors, gguf_data, gguf_metadata
-from tests.support.latent import LATENT, SPARSE, assert_exact_on_latest, assert_same_under_held_names, refusals
-from tests.support.variants import assert_refused, build_wrapped, yarn
+from tests.support.latent import LATENT, SPARSE, assert_same_under_held_names, refusals
+from tests.support.variants import assert_exact_on_latest, assert_refused, build_wrapped, yarn
 
 VISION = {
     "model_type": "pixtral",
