@@ -2,16 +2,16 @@
 
 from gguf_tools.architectures.decoder import TINY_SIGMOID, Decoder, Frame
 from gguf_tools.architectures.families.glm5_tower import GLM5_VISION
-from gguf_tools.architectures.parts.expert_routing import dense_as_listed, mixture_routed_by
-from gguf_tools.architectures.parts.experts import SIGMOID_GATING, choice_bias, expert_groups
-from gguf_tools.architectures.parts.f32_slots import f32_slots
+from gguf_tools.architectures.parts.dense_layers import dense_as_listed
+from gguf_tools.architectures.parts.f32_slots import F32Slots
 from gguf_tools.architectures.parts.general import PRE_NORMS, Fixed, Keys
-from gguf_tools.architectures.parts.hybrid import attending_layers, hybrid
+from gguf_tools.architectures.parts.hybrid import attending_layers, linear_hybrid
 from gguf_tools.architectures.parts.indexer import TINY_INDEXER, Indexer, IndexerHeads, listed_owners
 from gguf_tools.architectures.parts.kimi_delta import KDA_SPELLINGS, TINY_KDA, KimiDelta, latent_or_recurrent
 from gguf_tools.architectures.parts.latent_attention import LatentAttention
 from gguf_tools.architectures.parts.mtp import one_more_layer, without_mtp
 from gguf_tools.architectures.parts.part import Network, Part, Rule, integer, number
+from gguf_tools.architectures.parts.routing import CLAMPED_SIGMOID_MIXTURE
 from gguf_tools.architectures.parts.streams import MIXED_STREAMS, Streams
 from gguf_tools.architectures.parts.towers import Tower
 from gguf_tools.architectures.scope import Scope, Slots
@@ -89,26 +89,6 @@ class PooledIndexer(Indexer):
         yield "indexer_compressor_ape.weight", scope.take("index_kpool_compress_ape", POOL(net.config), shape.size)
 
 
-class AveragedStreams(Part):
-    """Hyper-connections that end in a plain mean, and so have no network after the last layer."""
-
-    def state(self, net: Network) -> None:
-        net.config.expect("hc_mult", MIXED_STREAMS)
-        net.keys |= {
-            "hyper_connection.count": MIXED_STREAMS,
-            "hyper_connection.sinkhorn_iterations": net.config.integer("hc_sinkhorn_iters", most=1024),
-            "hyper_connection.epsilon": net.config.number("hc_eps"),
-        }
-
-    def slots(self, net: Network, layer: Scope, index: int) -> Slots:
-        if index == net.layers:  # the layer for multi-token prediction has one stream
-            return
-        streams = (
-            Streams(mixed=True, blocks=("attn_hc.", "ffn_hc.")) if layer.has("attn_hc.fn") else Streams(mixed=True)
-        )
-        yield from streams.slots(net, layer, index)
-
-
 def draft_layer(net: Network, layers: Part) -> None:
     one_more_layer(net, layers)
     if "nextn_predict_layers" in net.keys:
@@ -121,7 +101,6 @@ SPARSE_ATTENTION = [
     LatentAttention(fixed_epsilon=False),
     PooledIndexer(listed_owners),
 ]
-ROUTING = Fixed(scoring_func="sigmoid", topk_method="noaux_tc"), choice_bias(), expert_groups
 TINY = {
     "layer_types": ["linear_attention", "full_attention"],
     "kv_lora_rank": 256,
@@ -138,21 +117,18 @@ GLM5_NEXT = Decoder(
     defaults=DEFAULTS,
     parts=[
         Fixed(mhc=True),
-        AveragedStreams(),
+        Streams(mixed=True, attention=("hc_attn_", "attn_hc."), feed_forward=("hc_ffn_", "ffn_hc."), head=""),
         PRE_NORMS,
-        hybrid(_attending, SPARSE_ATTENTION, [KimiDelta(decay_column=False), bounded_decay]),
+        linear_hybrid(_attending, SPARSE_ATTENTION, [KimiDelta(decay_column=False), bounded_decay]),
         layer_kinds,
         dense_as_listed,
-        mixture_routed_by(SIGMOID_GATING, *ROUTING),
+        CLAMPED_SIGMOID_MIXTURE,
         Keys(dict.fromkeys(("swiglu_clamp_exp", "swiglu_clamp_shexp"), number("swiglu_limit"))),
     ],
     frame=Frame(untied=True),
     towers=[Tower("vision", ["visual"], GLM5_VISION)],
     mtp=draft_layer,
-    traits=Traits(
-        allowed_types=f32_slots("hc_attn_fn", "hc_ffn_fn", "indexer_compressor_gate", "indexer_compressor_ape"),
-        fallbacks=[without_mtp],
-    ),
+    traits=Traits(allowed_types=F32Slots("indexer_compressor_gate"), fallbacks=[without_mtp]),
     tiny=TINY_SIGMOID | TINY_KDA | TINY_INDEXER | TINY,
 )
 

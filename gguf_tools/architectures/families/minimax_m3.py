@@ -4,22 +4,15 @@ from gguf_tools import limits
 from gguf_tools.architectures.decoder import TINY_MIXTURE, Decoder, Frame
 from gguf_tools.architectures.families.minimax_tower import MINIMAX_VISION
 from gguf_tools.architectures.parts.attention import Attention, Heads
-from gguf_tools.architectures.parts.experts import (
-    SIGMOID_GATING,
-    Experts,
-    Mixture,
-    Router,
-    SharedExperts,
-    choice_bias,
-    dense_first,
-)
+from gguf_tools.architectures.parts.dense_layers import dense_by_frequency, dense_first, leading_dense
+from gguf_tools.architectures.parts.experts import Experts, Mixture, Router, SharedExperts
 from gguf_tools.architectures.parts.feed_forward import INNER_WIDTH, NUMBERED_NAMES, FeedForward
-from gguf_tools.architectures.parts.general import PRE_NORMS, Fixed, Keys
-from gguf_tools.architectures.parts.layer_lists import dense_by_frequency, each_layer, leading_dense
-from gguf_tools.architectures.parts.mtp import NOT_RUN
-from gguf_tools.architectures.parts.other_names import Renamed
-from gguf_tools.architectures.parts.part import Fact, Network, Part, Rule, Tensors, integer, linear, number, settle
+from gguf_tools.architectures.parts.general import PRE_NORMS, Fixed, Keys, Renamed
+from gguf_tools.architectures.parts.layer_lists import each_layer
+from gguf_tools.architectures.parts.mtp import not_run
+from gguf_tools.architectures.parts.part import Fact, Network, Part, Tensors, integer, linear, number, settle
 from gguf_tools.architectures.parts.rope import Rotary
+from gguf_tools.architectures.parts.routing import choice_bias, sigmoid_weights
 from gguf_tools.architectures.parts.towers import Tower
 from gguf_tools.architectures.parts.windows import FULL, USABLE_CONTEXT, full_layers
 from gguf_tools.architectures.scope import Scope, Slots
@@ -152,23 +145,11 @@ MIXTURE = Mixture(
             "shared_experts.gate_up_proj.weight",
             [fused_block("shared_experts", SHARED_WIDTH, "_shexp")],
         ),
-        Keys(
-            {
-                "expert_shared_count": shared_count,
-                "expert_gating_func": SIGMOID_GATING,
-                "expert_weights_scale": number("routed_scaling_factor", 2.0),
-                "expert_weights_norm": True,
-            }
-        ),
+        Keys({"expert_shared_count": shared_count}),
+        sigmoid_weights(number("routed_scaling_factor", 2.0)),
     ],
     ["block_sparse_moe", "mlp"],
 )
-
-
-@Rule
-def no_draft_layers(net: Network) -> None:
-    for place in net.source, net.body:
-        place.drop("mtp.", NOT_RUN)
 
 
 MINIMAX_M3 = Decoder(
@@ -190,7 +171,6 @@ MINIMAX_M3 = Decoder(
         ROTARY,
         Indexer(),
         dense_first(leading_dense, DENSE_BLOCK, MIXTURE),
-        no_draft_layers,
     ],
     # transformers saves the config with silu, which it does not read.
     activation=Fixed(hidden_act=("swigluoai", "silu"), swiglu_alpha=1.702, swiglu_limit=7, swiglu_beta=1),
@@ -198,6 +178,7 @@ MINIMAX_M3 = Decoder(
     centred_norms=True,
     frame=Frame(untied=True),
     towers=[Tower("vision", ["vision_tower", "multi_modal_projector", "patch_merge_mlp"], MINIMAX_VISION)],
+    mtp=not_run(in_body=["mtp."], at_top=["mtp."]),
     tiny=TINY_MIXTURE
     | {
         "num_hidden_layers": 2,

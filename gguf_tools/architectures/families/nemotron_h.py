@@ -6,20 +6,13 @@ from dataclasses import replace
 from gguf_tools import limits
 from gguf_tools.architectures.decoder import TINY, TINY_MIXTURE, Decoder, Frame
 from gguf_tools.architectures.parts.attention import Attention, Heads, paired_halves
-from gguf_tools.architectures.parts.experts import (
-    EXPERT_WIDTH,
-    Experts,
-    Mixture,
-    Router,
-    SharedExperts,
-    choice_bias,
-    expert_groups,
-)
+from gguf_tools.architectures.parts.experts import EXPERT_WIDTH, Experts, Mixture, Router, SharedExperts
 from gguf_tools.architectures.parts.feed_forward import INNER_WIDTH, UNGATED, FeedForward
 from gguf_tools.architectures.parts.general import ByLayer, Fixed, Keys, Norms, When
 from gguf_tools.architectures.parts.mamba2 import Mamba2
 from gguf_tools.architectures.parts.mtp import NOT_RUN, add_mtp_layer, without_mtp
 from gguf_tools.architectures.parts.part import Group, Network, Part, Rule, Tensors, flag, integer, linear, number
+from gguf_tools.architectures.parts.routing import choice_bias, expert_groups
 from gguf_tools.architectures.parts.towers import Tower
 from gguf_tools.architectures.parts.windows import NoWindow
 from gguf_tools.architectures.scope import Scope, Slots
@@ -59,7 +52,7 @@ class NemotronH(Decoder):
 
     def describe(self, source: Scope, config: Settings) -> Model:
         if text := config.section(config.spelling("llm_config", "text_config")):
-            for tower in TOWERS:
+            for tower in self.towers:
                 tower.leave_out(source)
             source, config = source.scope("language_model"), text
         pattern = _pattern(config, key := config.spelling(*PATTERN_KEYS))
@@ -185,6 +178,7 @@ NEMOTRON_H = NemotronH(
     epsilon=Part(),
     inner_width=None,
     frame=Frame(["backbone", "model", ""], ["embeddings", "embedding"], norm="norm_f"),
+    towers=TOWERS,
     mtp=draft_layer,
     traits=Traits(fallbacks=[both_epsilons], peer_layouts={ONE_EPSILON: one_epsilon}, peer_slots=with_paired_halves),
     tiny=TINY_MAMBA | {"hybrid_override_pattern": "M*-", "num_hidden_layers": 3, "mlp_bias": True},

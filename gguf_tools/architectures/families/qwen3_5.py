@@ -7,18 +7,18 @@ from gguf_tools.architectures.decoder import TINY, TINY_MIXTURE, Decoder
 from gguf_tools.architectures.families.qwen_tower import QWEN3_5_VISION
 from gguf_tools.architectures.parts.attention import Attention
 from gguf_tools.architectures.parts.delta_net import DeltaNet
-from gguf_tools.architectures.parts.experts import ALL_LAYERS_ROUTE, Experts, Mixture, Router, SharedExperts
+from gguf_tools.architectures.parts.experts import Experts, Mixture, Router, SharedExperts
 from gguf_tools.architectures.parts.feed_forward import FeedForward
 from gguf_tools.architectures.parts.general import PRE_NORMS_AS_NAMED, Fixed
-from gguf_tools.architectures.parts.hybrid import LINEAR, hybrid
-from gguf_tools.architectures.parts.mtp import ABSENT_MTP, NOT_RUN, add_mtp_layer, without_mtp
-from gguf_tools.architectures.parts.part import Network, Part, Rule, integer, linear
+from gguf_tools.architectures.parts.hybrid import LINEAR, linear_hybrid
+from gguf_tools.architectures.parts.mtp import ABSENT_MTP, PLACES_APART, layer_apart, without_mtp
+from gguf_tools.architectures.parts.part import Network, Part, Rule, integer
 from gguf_tools.architectures.parts.recurrence import is_from_mlx
 from gguf_tools.architectures.parts.rope import Rotary
+from gguf_tools.architectures.parts.routing import ALL_LAYERS_ROUTE
 from gguf_tools.architectures.parts.sections import InterleavedSections
 from gguf_tools.architectures.parts.towers import Tower
 from gguf_tools.architectures.parts.windows import full_layers, period_of
-from gguf_tools.architectures.scope import Slots
 from gguf_tools.architectures.wrapper import Wrapper
 from gguf_tools.errors import SourceError
 from gguf_tools.model import Fallback, Model, Traits
@@ -31,12 +31,7 @@ DEFAULTS = {
     "rms_norm_eps": 1e-6,
     "rope_theta": 1e4,
 }
-MTP_PLACES = "mtp", "model.mtp", "model.language_model.mtp", "language_model.mtp"
-MTP_NORMS = {
-    "nextn.enorm": "pre_fc_norm_embedding",
-    "nextn.hnorm": "pre_fc_norm_hidden",
-    "nextn.shared_head_norm": "norm",
-}
+MTP_COUNT = integer("mtp_num_hidden_layers", 0, least=0, most=64)
 JOINED = {"attn_qkv_gate": ("attn_qkv", "attn_gate"), "ssm_beta_alpha": ("ssm_beta", "ssm_alpha")}
 JOINED_PROJECTIONS = "qwen35-joined-projections"
 
@@ -69,25 +64,16 @@ SECTIONS = InterleavedSections(ROTARY, (11, 11, 10))
 
 
 def _parts(delta_net: DeltaNet, feed_forward: Part) -> list[Part]:
-    mixers = hybrid(_full, [GATED_ATTENTION, ROTARY], [delta_net])
+    mixers = linear_hybrid(_full, [GATED_ATTENTION, ROTARY], [delta_net])
     return [Fixed(attn_output_gate=True), centred_unless_from_mlx, PRE_NORMS_AS_NAMED, mixers, feed_forward, interval]
 
 
 def draft_layer(net: Network, layers: Part) -> None:
-    mtp = net.source.locate("fc.weight", *MTP_PLACES)
-    count = net.config.integer("mtp_num_hidden_layers", 0, least=0, most=64)
-
-    def slots() -> Slots:
-        yield from layers.slots(net, mtp.scope("layers.0"), net.layers)
-        yield from linear(mtp, "fc", "nextn.eh_proj", net.width, 2 * net.width)
-        yield from net.norms(mtp, net.width, **MTP_NORMS)
-        for index in range(1, count):
-            mtp.drop(f"layers.{index}.", NOT_RUN)
-
     if net.centred_norms:
-        add_mtp_layer(net, mtp, slots(), count > 0)
+        layer_apart(net, layers, MTP_COUNT)
     else:
-        mtp.drop("", "the MTP layer, which only drafts tokens, and whose norms MLX's tools store in either of two ways")
+        why = "the MTP layer, which only drafts tokens, and whose norms MLX's tools store in either of two ways"
+        net.source.locate("fc.weight", *PLACES_APART).drop("", why)
 
 
 def separate_projections(model: Model) -> Iterator[Fallback]:

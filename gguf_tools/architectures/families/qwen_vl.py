@@ -4,17 +4,18 @@ from dataclasses import dataclass
 
 from gguf_tools import limits
 from gguf_tools.architectures.decoder import TINY, TINY_MIXTURE, Decoder
-from gguf_tools.architectures.families.qwen import DEFAULTS, slides_in_some_layer
+from gguf_tools.architectures.families.qwen import DEFAULTS
 from gguf_tools.architectures.families.qwen_tower import BODIES, QWEN2_5_VISION, QWEN2_VISION, QWEN3_VISION
 from gguf_tools.architectures.parts.attention import Attention
-from gguf_tools.architectures.parts.experts import ALL_LAYERS_ROUTE, Experts, Mixture, Router
+from gguf_tools.architectures.parts.experts import Experts, Mixture, Router
 from gguf_tools.architectures.parts.feed_forward import FeedForward
 from gguf_tools.architectures.parts.general import PRE_NORMS
 from gguf_tools.architectures.parts.part import Group, Network, Rule
 from gguf_tools.architectures.parts.rope import Rotary
+from gguf_tools.architectures.parts.routing import ALL_LAYERS_ROUTE
 from gguf_tools.architectures.parts.sections import InterleavedSections, SectionedRotary
 from gguf_tools.architectures.parts.towers import Tower
-from gguf_tools.architectures.parts.windows import NoWindow
+from gguf_tools.architectures.parts.windows import NoWindow, slides_in_some_layer
 from gguf_tools.architectures.scope import Scope
 from gguf_tools.model import Model
 from gguf_tools.storage import Settings
@@ -119,7 +120,7 @@ QWEN3_ASR = QWEN3_VL.variant(
     ["qwen3_asr"],
     defaults=DEFAULTS | {"head_dim": 128, "tie_word_embeddings": True},
     parts=[QWEN3_ATTENTION, NoWindow(slides_in_some_layer), FeedForward()],
-    towers=[Tower("audio", ["audio_tower", "multi_modal_projector"])],
+    towers=[Tower("audio", ["audio_tower", "multi_modal_projector", "thinker.audio_tower"])],
 )
 
 FAMILIES = [QWEN2_VL, QWEN2_5_VL, QWEN3_VL, QWEN3_VL_MOE, QWEN3_ASR]

@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from gguf_tools.architectures.parts.part import Fact, Group, Network, Part, settle
+from gguf_tools.architectures.parts.part import Fact, Group, Network, Part, Rule, settle
 from gguf_tools.architectures.scope import Scope, Slots
 from gguf_tools.gguf_file import Value
 from gguf_tools.storage import Settings
@@ -79,6 +79,17 @@ class When(Group):
 
 
 @dataclass(frozen=True)
+class Renamed(Group):
+    """Its parts have the published names. In a layer that holds `witness`, transformers' `saved` ones take over."""
+
+    witness: str
+    saved: Sequence[Part]
+
+    def slots(self, net: Network, layer: Scope, index: int) -> Slots:
+        return Group(self.saved if layer.has(self.witness) else self.parts).slots(net, layer, index)
+
+
+@dataclass(frozen=True)
 class ByLayer(Part):
     """Layers of several kinds. `kind_of` is also asked about the layer for multi-token prediction, after the last."""
 
@@ -91,6 +102,12 @@ class ByLayer(Part):
 
     def slots(self, net: Network, layer: Scope, index: int) -> Slots:
         return Group(self.kinds[self.kind_of(net, index)]).slots(net, layer, index)
+
+
+@Rule
+def capped_logits(net: Network) -> None:
+    if "final_logit_softcapping" in net.config:
+        net.keys["final_logit_softcapping"] = net.config.number("final_logit_softcapping")
 
 
 # Zero is llama.cpp's word for no limit.

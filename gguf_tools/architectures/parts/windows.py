@@ -4,15 +4,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from gguf_tools import limits
 from gguf_tools.architectures.parts.attention import Heads
+from gguf_tools.architectures.parts.layer_lists import LAYER_COUNT, layer_types
 from gguf_tools.architectures.parts.part import Fact, Network, Part, Rule, integer, settle
 from gguf_tools.architectures.parts.rope import BASIC_SCALINGS, Rope, Scaling, read_rope
 from gguf_tools.storage import Settings
 
 FULL, SLIDING = "full_attention", "sliding_attention"
 USABLE_CONTEXT = 2047  # the smallest window of a published model that is run without it
-LAYER_COUNT = integer("num_hidden_layers", most=limits.LAYERS)
 
 
 @dataclass(frozen=True)
@@ -34,6 +33,17 @@ class NoWindow(Part):
             "sliding window, so longer texts would differ from the source."
         )
         net.context = window
+
+
+def uses_window(net: Network) -> bool:
+    return net.config.flag("use_sliding_window", False)
+
+
+def slides_in_some_layer(net: Network) -> bool:
+    """Where only the layers from max_window_layers on have the window."""
+    if uses_window(net) and (kinds := net.config.list_of("layer_types", str)):
+        return set(kinds) != {FULL}
+    return uses_window(net) and net.config.integer("max_window_layers", 28, least=0) < net.layers
 
 
 @dataclass(frozen=True)
@@ -76,9 +86,7 @@ class TwoRopes(Part):
 
     def state(self, net: Network) -> None:
         rope = self.full_rope(net.config)
-        net.keys |= rope.metadata
-        net.slots |= rope.slots
-        net.source.ledger.warnings += rope.warnings
+        rope.add_to(net)
         if not all(self.window.full(net)):
             if self.shares_gain and "rope.scaling.attn_factor" in rope.metadata:
                 key = rope.parameters.spelling("attention_factor", "mscale")
@@ -103,38 +111,21 @@ class TwoRopes(Part):
         return read_rope(config, Heads.read(config).size, {}, parameters=parameters, partial=self.partial)
 
 
-@dataclass(frozen=True)
-class NoRope(Part):
-    """Layers whose positions llama.cpp does not rotate, whatever the file says. The config must agree."""
-
-    key: str  # of a list with a number for each layer: zero for those without rope
-    layers: Callable[[Network], list[bool]]  # whether each is one of llama.cpp's
-    which: str  # those layers, in words
-
-    def state(self, net: Network) -> None:
-        listed = net.config.list_of(self.key, float)
-        if listed and [not item for item in listed] != self.layers(net):
-            raise net.config.unsupported(self.key, f"llama.cpp does without rope in {self.which}, and in no other")
-
-
 def full_where(is_full: Callable[[int, int], bool]) -> Callable[[Settings], list[str]]:
     """A default for layer_types that is no plain period. `is_full` gets a layer's index and the count of layers."""
 
-    def layer_types(config: Settings) -> list[str]:
+    def kinds(config: Settings) -> list[str]:
         count = LAYER_COUNT(config)
         return [FULL if is_full(index, count) else SLIDING for index in range(count)]
 
-    return layer_types
+    return kinds
 
 
 def full_layers(net: Network, other: str, period: int) -> list[bool]:
     """Whether each layer has full attention. Without `layer_types`, the last of every `period` has."""
-    kinds = net.config.list_of("layer_types", str)
-    if not kinds:
+    if not net.config.list_of("layer_types", str):
         return _every(period, net.layers)
-    if len(kinds) != net.layers or not {FULL, other}.issuperset(kinds):
-        raise net.config.invalid("layer_types", f"a list of {net.layers} items, each {FULL} or {other}")
-    return [kind == FULL for kind in kinds]
+    return [kind == FULL for kind in layer_types(net, FULL, other)]
 
 
 def period_of(net: Network, full: list[bool]) -> int:
