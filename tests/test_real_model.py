@@ -8,7 +8,7 @@ import subprocess
 from PIL import Image, ImageDraw
 
 import gguf_tools
-from tests.support.corpus import SMOL, SMOL_VLM, download
+from tests.support.corpus import SMOL, SMOL_VLM, download, large
 from tests.support.runtimes import need
 
 
@@ -36,6 +36,7 @@ def test_folding_real_weights_loses_almost_nothing(smol_in_nvfp4, out):
     assert b"Paris" in answer(out)
 
 
+@large
 def test_smolvlm_sees_a_red_disc(out, tmp_path):
     """With pictures cut to one tile, which takes a ninth of the time."""
     source = shutil.copytree(download(SMOL_VLM), tmp_path / "source", copy_function=os.symlink)

@@ -54,7 +54,9 @@ def test_a_conversion_loads_one_family():
 
 
 def test_every_option_has_one_field():
-    assert sorted(Options.__annotations__) == sorted({*vars(Reading()), *vars(Writing())} - {"narrows_f32", "with_towers"})
+    assert sorted(Options.__annotations__) == sorted(
+        {*vars(Reading()), *vars(Writing())} - {"narrows_f32", "with_towers"}
+    )
 
 
 def test_several_outputs_are_those_of_several_runs(tmp_path):

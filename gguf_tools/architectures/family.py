@@ -32,7 +32,7 @@ class Family(ABC):
 
     @property
     def has_projector(self) -> bool:
-        return bool(self.towers) and all(tower.encoder for tower in self.towers)
+        return any(tower.encoder for tower in self.towers)
 
     def generates(self, folder: Folder, config: Settings) -> bool:
         """Or else the model embeds or scores texts."""

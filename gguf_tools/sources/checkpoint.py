@@ -16,7 +16,6 @@ from gguf_tools.sources.shards import read_tensors
 from gguf_tools.sources.wrappers import unwrapped
 from gguf_tools.storage import Folder, Settings, StoredTensor
 
-
 UNAPPLIED = "The LoRA adapter beside the weights was not applied. If it is not in them already, pass --merge."
 
 

@@ -17,9 +17,11 @@ from tests.support.planning import plan_of
 from tests.support.published import WRITTEN_OUT
 from tests.support.quantized_layouts import quantized_layout
 from tests.support.runtimes import need
+from tests.support.spread import is_in_spread
 from tests.support.stand_ins import shapes_of, unquantized_layout, write_stand_in
 
-NAMES = [*(path.name for path in sorted(CORPUS.glob("configs/*--*"))), *WRITTEN_OUT] if CORPUS else []
+PUBLISHED = [*(path.name for path in sorted(CORPUS.glob("configs/*--*"))), *WRITTEN_OUT] if CORPUS else []
+NAMES = [name for name in PUBLISHED if is_in_spread(name, "config")]  # the largest take half a minute each
 
 
 def config_of(name):

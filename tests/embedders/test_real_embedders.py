@@ -1,13 +1,12 @@
 """Published models, by name and without flags, on llama-server. The large ones take GGUF_TOOLS_DOWNLOADS=all."""
 
-import os
 
 import numpy as np
 import pytest
 
 import gguf_tools
 from gguf_tools.errors import UnsupportedError
-from tests.support.corpus import need_downloads
+from tests.support.corpus import large, need_downloads
 from tests.support.embedders import TEXTS, logits, ranked, server, states
 
 BARS = {"auto": 1e-3, "f16": 1e-3, "q8_0": 1e-2}
@@ -19,7 +18,6 @@ SENTENCES = [
     "def f(x): return x ** 2  # square",
     "Die Würde des Menschen ist unantastbar. " * 6 + "Ende",
 ]
-large = pytest.mark.skipif(os.environ.get("GGUF_TOOLS_DOWNLOADS") != "all", reason="GGUF_TOOLS_DOWNLOADS is not all")
 
 
 def load(repo, kind="AutoModel"):

@@ -54,6 +54,9 @@ def writable_copy(source, parent, name="model"):
     return folder
 
 
+large = pytest.mark.skipif(os.environ.get("GGUF_TOOLS_DOWNLOADS") != "all", reason="GGUF_TOOLS_DOWNLOADS is not all")
+
+
 def need_downloads():
     if not os.environ.get("GGUF_TOOLS_DOWNLOADS"):
         pytest.skip("GGUF_TOOLS_DOWNLOADS is not set")

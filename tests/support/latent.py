@@ -4,8 +4,6 @@ import pytest
 
 import gguf_tools
 from tests.support.files import edit_tensors, gguf_data
-from tests.support.models import EXACT_NMSE, reference_logits
-from tests.support.runtimes import logit_nmse, need
 
 LATENT = {
     "num_key_value_heads": 4,
@@ -20,13 +18,6 @@ LATENT = {
 }
 # With fewer heads, many tokens would tie at a score of zero.
 SPARSE = {"index_topk": 12, "index_n_heads": 32, "index_head_dim": 64}
-
-
-def assert_exact_on_latest(model, folder, out, length=48, bar=EXACT_NMSE):
-    runtime, (ids, reference) = need("0.3.38"), reference_logits(model, length)
-    report = gguf_tools.convert(folder, out, sync=False)
-    assert logit_nmse(runtime.logits(out, ids), reference) <= bar
-    return report
 
 
 def assert_same_under_held_names(model, folder, out):

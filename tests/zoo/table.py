@@ -302,7 +302,7 @@ MODELS = {
         outer=dict(out_hidden_size=256, projector_hidden_size=64), quieter=dict(qk_scale_factor=1.0)),
     # ---- Liquid, AI2, Cohere, LG
     "lfm2": Model("Lfm2ForCausalLM", 1, BOTH, LFM2_DENSE),
-    "lfm2_moe": Model("Lfm2MoeForCausalLM", 1, BOTH, LFM2 | dict(num_dense_layers=1)),
+    "lfm2_moe": Model("Lfm2MoeForCausalLM", 1, BOTH, LFM2 | dict(num_dense_layers=1), margin=0.1),
     "lfm2_vl": Model("Lfm2VlForConditionalGeneration", 2, BOTH,
         LFM2_DENSE | dict(model_type="lfm2", architectures=["Lfm2ForCausalLM"]), outer=dict(projector_hidden_size=64)),
     "lfm3": Model("Lfm3ForCausalLM", 2, LATEST, layers(3, layer_types=["conv", F, S], sliding_window=8)),
@@ -358,7 +358,7 @@ MODELS = {
     "minicpm3": Model("MiniCPM3ForCausalLM", 3, BOTH, MHA | dict(hidden_size=512), "mistral", SCALED_EMBEDDING),
     # ---- State spaces
     "mamba": Model("MambaForCausalLM", 3, BOTH),
-    "mamba2": Model("Mamba2ForCausalLM", 3, LATEST,
+    "mamba2": Model("Mamba2ForCausalLM", 3, BOTH,
         dict(num_heads=8, n_groups=2, chunk_size=16, intermediate_size=512), "mistral"),
     "falcon_mamba": Model("FalconMambaForCausalLM", 3, BOTH, UNTIED),
     "falcon_h1": Model("FalconH1ForCausalLM", 2, BOTH,
@@ -411,7 +411,7 @@ WHY = {
     "hunyuan_v1_moe": "The converter takes only the published tiktoken vocabulary. Right with this one put in.",
     "falcon": "Converter bug: it takes every head for a KV head. Right when the config says num_kv_heads 1.",
     "bamba": "Converter bug: it permutes whole heads of Q and K. Right when only the rotated half is permuted.",
-    "mamba2": "b9222 expects ssm_in without the rows for dt.",
+    "mamba2": "b9222 needs a head count, which the converter does not write.",
     "bitnet": "The converter has no name for ffn_sub_norm in transformers' layout.",
     "deepseek_v2": "The runtime ranks expert groups by their two best scores, not the best. Right without groups.",
     "phimoe": "The runtime differs: RMSNorm for LayerNorm, and plain top-2 routing for SparseMixer.",

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from gguf_tools.architectures.decoder import TINY, Decoder
+from gguf_tools.architectures.decoder import TANH_GELU, TINY, Decoder
 from gguf_tools.architectures.families import gemma3, gemma4
 from gguf_tools.architectures.parts.attention import Attention, Heads
 from gguf_tools.architectures.parts.bidirectional import BOTH_WAYS, ONLY_EMBEDS, Headless
@@ -68,7 +68,7 @@ EMBEDDING_GEMMA = BareGemma3(
         FeedForward(),
         dense_modules,
     ],
-    activation=gemma3.GELU,
+    activation=TANH_GELU,
     centred_norms=True,
     frame=Headless(),
     traits=ONLY_EMBEDS,
@@ -152,7 +152,7 @@ EMBEDDING_GEMMA2 = Decoder(
         own_input,
         Tensor("layer_output_scale.weight", "layer_scalar", [1]),
     ],
-    activation=gemma3.GELU,
+    activation=TANH_GELU,
     inner_width=None,
     frame=Headless(),
     towers=[Tower("vision", gemma4.VISION_MODULES), Tower("audio", gemma4.AUDIO_MODULES)],

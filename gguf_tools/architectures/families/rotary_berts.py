@@ -7,8 +7,7 @@ from gguf_tools.architectures.families.bert import DEFAULTS, TINY, BertFrame
 from gguf_tools.architectures.parts.attention import Attention, Modules
 from gguf_tools.architectures.parts.bidirectional import BOTH_WAYS, ONLY_EMBEDS, LayerNorms
 from gguf_tools.architectures.parts.feed_forward import FeedForward
-from gguf_tools.architectures.parts.general import Fixed
-from gguf_tools.architectures.parts.other_names import Renamed
+from gguf_tools.architectures.parts.general import Fixed, Renamed
 from gguf_tools.architectures.parts.part import Part
 from gguf_tools.architectures.parts.rope import Rotary
 

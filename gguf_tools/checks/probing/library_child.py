@@ -208,6 +208,7 @@ class Llama(Functions):
         adapter = c_void_p(functions.adapter_lora_init(model, os.fsencode(path)))  # freed with the model
         share = ctypes.c_float(1)
         return bool(adapter) and not functions.set_adapters_lora(session, ctypes.byref(adapter), 1, ctypes.byref(share))
+
     def vectors(self, model: int, session: int, tokens: int) -> tuple[int, int, int]:
         """Their address, count and width."""
         if (pooling := self.pooling_type(session)) <= 0:

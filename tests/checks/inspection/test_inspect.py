@@ -86,7 +86,7 @@ def test_side_tensors_that_we_never_write(side, value, expected, out):
 
 def test_an_architecture_that_was_not_measured_is_not_vouched_for(out):
     gguf_tools.convert(LLAMA, out, sync=False)
-    rewrite_gguf(out, lambda metadata, _: setattr(metadata["general.architecture"], "value", "falcon"))
+    rewrite_gguf(out, lambda metadata, _: setattr(metadata["general.architecture"], "value", "rwkv7"))
     assert {verdict.status for verdict in verdicts(out).values()} == {"unknown"}
 
 

@@ -77,5 +77,5 @@ def test_the_devices_are_listed_for_a_wrong_name(folder, home):
 def test_probe_finds_what_it_does_on_the_cpu(home, monkeypatch):
     monkeypatch.setattr(sys.modules[probe.__module__], "TYPES", NEWER_TYPES)
     build = probe(home, ["llama"], Watch(), device="gpu")
-    assert (build.device, build.features) == ("Vulkan0", {"NVFP4"})
+    assert (build.device, build.features) == ("Vulkan0", {"NVFP4", "class-token-last"})
     assert build.effects["llama"].items() >= known_builds("llama")[1].effects["llama"].items()
