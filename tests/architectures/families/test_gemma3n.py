@@ -36,7 +36,7 @@ def test_as_published(folder, out):
         text = {key: config.pop(key) for key in list(config)}
         del text["rope_parameters"], text["tie_word_embeddings"]
         text |= {"rope_theta": 1e6, "rope_local_base_freq": 1e4, "vocab_size_per_layer_input": TEXT_TOKENS}
-        text["intermediate_size"] = [128] * 25
+        text["intermediate_size"] = [MODELS["gemma3n_text"].config["intermediate_size"]] * 25
         config |= {"architectures": ["Gemma3nForConditionalGeneration"], "model_type": "gemma3n", "text_config": text}
     assert {name for names in assert_right(folder, out).dropped.values() for name in names} == TOWERS
     assert not gguf_values(out)["per_layer_token_embd.weight"][TEXT_TOKENS:].any()
