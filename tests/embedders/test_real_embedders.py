@@ -1,6 +1,5 @@
 """Published models, by name and without flags, on llama-server. The large ones take GGUF_TOOLS_DOWNLOADS=all."""
 
-
 import numpy as np
 import pytest
 
