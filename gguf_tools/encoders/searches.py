@@ -1,11 +1,11 @@
 """Encoders for the types of 4 to 6 bits, whose scales are searched for the least error."""
 
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
 from gguf_tools import ggml, kernels
-from gguf_tools.output_types import OUTPUT_TYPES
 from gguf_tools.storage import Array, Reader
 from gguf_tools.weights import Loss, OutOfRangeError
 from gguf_tools.weights.floats import INFINITY_BITS, reaches
@@ -19,13 +19,32 @@ TRIMS = np.array(list(product((0, -0.3, 0.3, 0.6), repeat=2)), np.float32)
 NUDGES = np.array(list(product((0, -1, 1), (-0.5, 0.5))), np.float32)
 
 
+class Method(NamedTuple):
+    encoder: str  # a method of `_Search`
+    bits: int
+    # Where those bits go, as the arguments of `kernels.blocks.weave`: shift, bits, run and start.
+    weaves: tuple[tuple[int, int, int, int], ...]
+
+
+SEARCHES = {
+    "NVFP4": Method("nvfp4", 4, ((0, 4, 8, 4),)),
+    "Q4_K": Method("with_minimum", 4, ((0, 4, 32, 16),)),
+    "Q5_K": Method("with_minimum", 5, ((0, 4, 32, 48), (4, 1, 32, 16))),
+    "Q6_K": Method("q6_k", 6, ((0, 4, 64, 0), (4, 2, 32, 128))),
+    "Q4_0": Method("symmetric", 4, ((0, 4, 16, 2),)),
+    "Q4_1": Method("affine", 4, ((0, 4, 16, 4),)),
+    "Q5_0": Method("symmetric", 5, ((0, 4, 16, 6),)),
+    "Q5_1": Method("affine", 5, ((0, 4, 16, 8),)),
+}
+
+
 def search(
     kind: ggml.TensorType, rows: Array, importance: Array | None, out: Array, reader: Reader, halvings: int = 0
 ) -> Loss:
     """Fills `out` with the rows' blocks. `importance` weighs the errors in each column. `halvings` are NVFP4's."""
     if reaches(rows, TOO_LARGE):
         raise OutOfRangeError
-    row = OUTPUT_TYPES[kind.name]
+    row = SEARCHES[kind.name]
     work = _Search(kind, rows, importance, out, reader, halvings)
     getattr(work, row.encoder)(row.bits)
     for weave in row.weaves:

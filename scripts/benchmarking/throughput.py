@@ -7,8 +7,7 @@ import numpy as np
 
 from gguf_tools import ggml
 from gguf_tools.encoders.rounding import ENCODERS
-from gguf_tools.encoders.searches import search
-from gguf_tools.output_types import SEARCHED
+from gguf_tools.encoders.searches import SEARCHES, search
 from gguf_tools.storage import Reader
 from gguf_tools.weights.floats import Fp8, Plain
 from gguf_tools.weights.integers import Integers
@@ -53,6 +52,6 @@ def measure():
         rates[f"Decode {encoding.name}"] = rate(encoding.decode, band, 1.0, out)
     for kind, encode in ENCODERS.items():
         rates[f"Encode {kind}"] = rate(encode, values.ravel(), np.empty(kind.bytes_for(*shape), np.uint8))
-    for kind in map(ggml.TYPES.get, SEARCHED):
+    for kind in map(ggml.TYPES.get, SEARCHES):
         rates[f"Search {kind}"] = rate(search, kind, values, None, np.empty(kind.bytes_for(*shape), np.uint8), reader)
     return rates

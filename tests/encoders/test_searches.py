@@ -10,15 +10,14 @@ from hypothesis import strategies as st
 from safetensors import safe_open
 
 from gguf_tools import ggml
-from gguf_tools.encoders.searches import search
-from gguf_tools.output_types import SEARCHED
+from gguf_tools.encoders.searches import SEARCHES, search
 from gguf_tools.storage import Reader
 from gguf_tools.weights import OutOfRangeError
 from tests.support.corpus import download
 from tests.support.runtimes import RUNTIMES, nmse
 from tests.support.weights import recognized, written
 
-LINEAR = [name for name in SEARCHED if name != "NVFP4"]
+LINEAR = [name for name in SEARCHES if name != "NVFP4"]
 # The largest relative error of rounding to the nearest of a type's levels, on values that fill the range.
 COARSEST = {"Q4": 0.1, "Q5": 0.05, "Q6": 0.025, "NV": 0.12}
 
@@ -70,7 +69,7 @@ def test_nvfp4_errs_under_the_bar_on_real_weights():
 
 
 @settings(max_examples=60)
-@given(st.sampled_from(SEARCHED), st.integers(1, 19), st.integers(-2, 4), st.sampled_from([0, 1, -1]))
+@given(st.sampled_from(list(SEARCHES)), st.integers(1, 19), st.integers(-2, 4), st.sampled_from([0, 1, -1]))
 def test_any_number_of_blocks_comes_back_with_the_loss_that_is_reported(name, blocks, exponent, mean):
     shape = blocks, ggml.TYPES[name].block_values
     values = ((np.random.default_rng(blocks).uniform(-1, 1, shape) + mean) * 4.0**exponent).astype(np.float32)
@@ -79,7 +78,7 @@ def test_any_number_of_blocks_comes_back_with_the_loss_that_is_reported(name, bl
     assert loss.error / loss.energy == pytest.approx(nmse(result, values), rel=1e-2)
 
 
-@pytest.mark.parametrize("name", SEARCHED)
+@pytest.mark.parametrize("name", SEARCHES)
 def test_degenerate_blocks(name):
     values = np.zeros((6, 256), np.float32)
     values[1], values[2], values[3, 77], values[4, :32], values[5] = 3, -3, 24, -1.5, 1e-30
