@@ -3,8 +3,17 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Literal, get_args
 
 LONGEST_LINE = 1500
+
+# Programs act on these, so none is ever renamed. docs/errors.md says what each means.
+RetryableCode = Literal["network", "rate_limited", "changed", "disk_full", "busy", "worker_lost"]
+Code = (
+    RetryableCode
+    | Literal["not_found", "unauthorized", "unreadable", "damaged", "unsupported", "unwritable", "parts_differ"]
+    | Literal["option", "cancelled", "unexpected"]
+)
 
 
 def printable(text: str) -> str:
@@ -31,8 +40,17 @@ def in_bytes(count: int) -> str:
 class ConversionError(Exception):
     """The base of every error that this library raises on purpose. Each argument is one line of the message."""
 
-    def __init__(self, *lines: str) -> None:
+    code: Code = "unexpected"
+
+    def __init__(self, *lines: str, code: Code | None = None) -> None:
         super().__init__(*map(printable, lines))
+        if code:
+            self.code = code
+
+    @property
+    def retryable(self) -> bool:
+        """Whether the same call may succeed later."""
+        return self.code in get_args(RetryableCode)
 
     def __str__(self) -> str:
         return "\n".join(self.args)
@@ -41,21 +59,31 @@ class ConversionError(Exception):
 class SourceError(ConversionError):
     """The source is missing, damaged or at odds with itself."""
 
+    code: Code = "damaged"
+
 
 class UnsupportedError(ConversionError):
     """The source may be sound, but llama.cpp or this converter cannot represent it faithfully."""
+
+    code: Code = "unsupported"
 
 
 class OutputError(ConversionError):
     """The output cannot be written."""
 
+    code: Code = "unwritable"
+
 
 class OptionError(ConversionError, ValueError):
     """An option has a value that means nothing."""
 
+    code: Code = "option"
+
 
 class CancelledError(ConversionError):
     """The caller asked the work to stop."""
+
+    code: Code = "cancelled"
 
 
 class Problems:
@@ -90,4 +118,7 @@ class Problems:
                 lines.append(f"  Likewise: {some_of([str(error).partition(': ')[0] for error in others])}.")
         if len(kinds) > self.MOST_KINDS:
             lines.append(f"There are {sum(map(len, kinds[self.MOST_KINDS :])):,} more problems.")
-        raise type(kinds[0][0])(*lines)
+        # Trying again helps only if every problem may pass.
+        errors = [error for kind in kinds for error in kind]
+        telling = next((error for error in errors if not error.retryable), errors[0])
+        raise type(telling)(*lines, code=telling.code)

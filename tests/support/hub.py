@@ -42,6 +42,8 @@ class Hub:
         self.fault = lambda number: None  # for the n-th request of weights: "drop", "cut", "stall", "slow" or a status
         self.alter = lambda name, start, data: data  # what is sent of a file; `start` is None if all was asked for
         self.limit = lambda kind: 0  # for how many seconds from now on to refuse "api" or "resolvers" requests
+        self.bytes_per_second = None  # for each client, which its User-Agent tells: see HF_HUB_USER_AGENT_ORIGIN
+        self._line_is_free, self._lines_lock = {}, threading.Lock()  # from when on, by client
         self.retry_after = 0  # seconds, as stated beside a fault's status
         self.dropped_listings = 0  # how many are still to be dropped
         self.signature = 0  # addresses with another have expired
@@ -77,6 +79,13 @@ class Hub:
             return data
 
         self.alter, self.fault = note, lambda _: fault(next(numbers)) if asked.all else None
+
+    def wait_for_line(self, client, size):
+        """Until so many bytes would have reached the client. Its connections share one line."""
+        with self._lines_lock:
+            start = max(time.monotonic(), self._line_is_free.get(client, 0))
+            end = self._line_is_free[client] = start + size / self.bytes_per_second
+        self.closing.wait(end - time.monotonic())
 
     def sent(self, suffix):
         return sum(size for name, size in self.requests if name.endswith(suffix))
@@ -266,6 +275,8 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_header(key, str(value))
         self.end_headers()
         if self.command == "GET":
+            if self.hub.bytes_per_second:
+                self.hub.wait_for_line(self.headers.get("User-Agent"), len(body[:cut]))
             with suppress(ConnectionError):
                 self.wfile.write(body[:cut])
 
