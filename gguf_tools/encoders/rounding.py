@@ -28,7 +28,8 @@ def _bf16(values: Array, out: Array) -> int:
 
 
 def _q8_0(values: Array, out: Array) -> int:
-    return within_range(kernels.q8_0.encode(*_q8_0_blocks(values, out)))
+    scratch = np.empty(values.size // 32, np.float32), np.empty(values.size // 32, np.uint16)
+    return within_range(kernels.q8_0.encode(*_q8_0_blocks(values, out), *scratch))
 
 
 def _q8_0_blocks(values: Array, out: Array) -> tuple[Array, Array]:

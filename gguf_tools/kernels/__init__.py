@@ -1,10 +1,9 @@
 """numba loops over arrays. They do no I/O and release the GIL.
 
-A module is imported when it is first used (`kernels.floats.to_bf16`), so only work that needs numba loads it.
+Call them as `kernels.floats.to_bf16(...)`. The module, and numba with it, is imported only to compile what the cache
+lacks. A kernel allocates nothing, takes arrays and numbers, and returns nothing, a number or a tuple of numbers.
 """
 
-from importlib import import_module
-from types import ModuleType
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -25,7 +24,9 @@ if TYPE_CHECKING:
     from gguf_tools.kernels import tiles as tiles
 
 
-def __getattr__(name: str) -> ModuleType:
+def __getattr__(name: str) -> object:
     if name.startswith("_"):
         raise AttributeError(name)
-    return import_module(f"{__name__}.{name}")
+    from gguf_tools.kernels.calling import StandIn
+
+    return globals().setdefault(name, StandIn(f"{__name__}.{name}"))

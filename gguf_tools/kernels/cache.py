@@ -1,31 +1,60 @@
-"""numba's cache of compiled kernels, as a mere short cut: if it is damaged or full, they are compiled afresh."""
+"""Keeps compiled kernels on disk, as a mere short cut: if that is damaged, full or unwritable, they are compiled."""
 
-import pickle
-import zlib
+import os
+import sys
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import Any
+from functools import cache
+from hashlib import sha256
+from pathlib import Path
 
-from numba.core.caching import FunctionCache
-from numba.core.serialize import dumps
+import numpy as np
+
+from gguf_tools.kernels.machine import description
+
+PACKAGE = Path(__file__).parent
+SEAL_BYTES = 32
 
 
-class ForgivingCache(FunctionCache):  # type: ignore[misc]
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        context.refresh()
-        key = self._index_key(signature, context.codegen())
-        try:
-            saved_key, code, checksum = self._cache_file.load(key) or (None, b"", 0)
-            # Damaged machine code might run, and a full disk can leave another kernel's under this name.
-            if saved_key == key and zlib.crc32(code) == checksum:
-                return self._impl.rebuild(context, pickle.loads(code))
-        except Exception:  # a pickle can fail in any way
+def remembered(name: str, variant: str, build: Callable[[], bytes]) -> bytes:
+    # Machines and installs may share a folder. Only an edit or an upgrade replaces a file.
+    key = repr((name, variant, PACKAGE, description(), sys.implementation.cache_tag, object.__basicsize__)).encode()
+    file = f"{name.removeprefix(f'{__package__}.')}-{sha256(key).hexdigest()[:16]}.kernel"
+
+    def seal(content: bytes) -> bytes:
+        return sha256(key + _sources() + content).digest()
+
+    for folder in _folders():
+        with suppress(OSError):
+            saved = (folder / file).read_bytes()
+            if saved[:SEAL_BYTES] == seal(saved[SEAL_BYTES:]):  # damaged machine code might run
+                return saved[SEAL_BYTES:]
+        if _is_writable(folder):
+            content = build()
             with suppress(OSError):
-                self.flush()
-        return None
+                (folder / file).write_bytes(seal(content) + content)
+            return content
+    return build()
 
-    def save_overload(self, signature: Any, result: Any) -> None:
-        with suppress(Exception):
-            if self._impl.check_cachable(result):
-                self._impl.locator.ensure_cache_path()
-                key, code = self._index_key(signature, result.codegen), dumps(self._impl.reduce(result))
-                self._cache_file.save(key, (key, code, zlib.crc32(code)))
+
+@cache
+def _sources() -> bytes:
+    """A kernel has code from other files in it, and knows where numpy keeps an array's fields."""
+    return sha256(b"".join([np.__version__.encode(), *map(Path.read_bytes, sorted(PACKAGE.glob("*.py")))])).digest()
+
+
+def _folders() -> Iterator[Path]:
+    if chosen := os.environ.get("NUMBA_CACHE_DIR"):
+        yield Path(chosen, "gguf-tools")
+    yield PACKAGE / "__pycache__"
+    variable = "LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME"
+    usual = os.path.expanduser("~/Library/Caches" if sys.platform == "darwin" else "~/.cache")
+    if (users := Path(os.environ.get(variable) or usual)).is_absolute():  # which it is not without a home
+        yield users / "gguf-tools" / "kernels"
+
+
+def _is_writable(folder: Path) -> bool:
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+        return os.access(folder, os.W_OK)
+    return False

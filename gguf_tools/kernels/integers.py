@@ -6,6 +6,28 @@ from numpy import float32, int16, int32, rint, uint8, uint32
 
 from gguf_tools.kernels.floats import half_bits, half_value
 from gguf_tools.kernels.jit import Array, inlined, kernel
+from gguf_tools.kernels.vectors import Vector, convert, interleave, loader, store
+
+BLOCK = 32
+
+load_pairs, load_codes = loader(BLOCK // 2), loader(BLOCK)
+
+
+@inlined
+def _values(codes: Vector, zero: Any, scale: Any) -> Vector:
+    return convert(convert(codes, int32) - zero, float32) * scale
+
+
+@kernel
+def decode_blocks(codes: Array, bits: int, scales: Array, factor: float32, zeros: Array, out: Array) -> None:
+    """With a scale and a zero for each block."""
+    for block in range(scales.size):
+        if bits == 8:
+            run = load_codes(codes, BLOCK * block)
+        else:
+            pairs = load_pairs(codes, BLOCK // 2 * block)
+            run = interleave(pairs & 15, pairs >> 4)
+        store(out, BLOCK * block, _values(run, zeros[block], scales[block] * factor))
 
 
 @kernel

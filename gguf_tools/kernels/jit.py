@@ -5,32 +5,28 @@ integer arithmetic to 64 bits; the casts in the kernels narrow it again, which k
 """
 
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any, TypeVar, cast
 
-import numba
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, register_jitable
 from numpy.typing import NDArray
 
-from gguf_tools.kernels.cache import ForgivingCache
+from gguf_tools.kernels.calling import Kernel
 
 Array = NDArray[Any]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def kernel(function: Function) -> Function:
-    """Compiles on first call, and keeps the result on disk wherever something is writable."""
-    compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
-    with suppress(RuntimeError):
-        compiled._cache = ForgivingCache(function)
-    return cast(Function, compiled)
+    """Compiles on first call. The cache knows only what has a name in this package's files."""
+    is_known = function.__module__.startswith(f"{__package__}.") and function.__qualname__.isidentifier()
+    return cast(Function, Kernel(f"{function.__module__}.{function.__name__}" if is_known else None, lambda: function))
 
 
 def inlined(function: Function) -> Function:
-    """A helper of kernels. numba's cache does not notice an edit to one in another file: delete `__pycache__`."""
-    return cast(Function, register_jitable(forceinline=True, error_model="numpy", _nrt=False)(function))
+    """A helper of kernels."""
+    return cast(Function, register_jitable(forceinline=True, error_model="numpy")(function))
 
 
 def _reinterpretation(source: Any, result: Any) -> Any:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from numpy import empty, float32, int8, int32, uint16, uint32
+from numpy import float32, int8, int32, uint32
 
 from gguf_tools.kernels.floats import half_bits, half_value
 from gguf_tools.kernels.jit import Array, float_of, inlined, kernel
@@ -20,11 +20,10 @@ def _rounded(values: Vector) -> Vector:
 
 
 @kernel
-def encode(values: Array, out: Array) -> Any:
-    """[blocks, 32] to [blocks, 34]. Returns the bits of the largest `d`."""
+def encode(values: Array, out: Array, factors: Array, halves: Array) -> Any:
+    """[blocks, 32] to [blocks, 34]. Returns the bits of the largest `d`. The rest is scratch for each block."""
     # Three loops, because in one the CPU would wait for each block's two divisions.
     count, largest_half = len(values), uint32(0)
-    factors, halves = empty(count, float32), empty(count, uint16)
     for block in range(count):
         factors[block] = float_of(largest(view(load(values, 32 * block), uint32) & 0x7FFFFFFF))
     for block in range(count):

@@ -12,7 +12,7 @@ from gguf_tools.weights.encoding import BadValuesError, Band, E4m3Place, Encodin
 INFINITY_BITS = {"BF16": 0x7F80, "F16": 0x7C00, "F32": 0x7F800000, "F64": 0x7FF0000000000000}
 E4M3_NAN = 0x7F
 FAINT = 0x100  # the bits of an fp16 so far below the normal ones that it has lost precision
-WORTH_A_KERNEL = 1 << 15  # values; norms and biases alone never make us load numba
+WORTH_A_KERNEL = 1 << 15  # values; norms and biases alone never make us load LLVM
 
 
 def reaches(values: Array, bits: int) -> bool:

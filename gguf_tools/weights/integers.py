@@ -57,8 +57,11 @@ class Integers(Encoding):
 
     def decode(self, band: Band, scale: float, out: Array) -> None:
         codes, scales, zeros = band[:3]
-        groups = np.arange(out.shape[1], dtype=np.uint32) // BLOCK if self.in_blocks else np.array(band[3][0])
-        kernels.integers.decode(codes, self.bits, scales * np.float32(scale), zeros, groups, out)
+        if self.in_blocks:
+            blocks = scales.ravel(), np.float32(scale), zeros.ravel()
+            kernels.integers.decode_blocks(codes.ravel(), self.bits, *blocks, out.ravel())
+        else:
+            kernels.integers.decode(codes, self.bits, scales * np.float32(scale), zeros, np.array(band[3][0]), out)
 
     def repack(self, band: Band, reader: Reader) -> tuple[Array, Loss | None]:
         assert self.native_type

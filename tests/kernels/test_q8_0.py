@@ -9,7 +9,7 @@ Q8_0 = gguf.GGMLQuantizationType.Q8_0
 
 def encode(values):
     blocks = np.empty((len(values), 34), np.uint8)
-    return blocks, kernels.q8_0.encode(values, blocks)
+    return blocks, kernels.q8_0.encode(values, blocks, *(np.empty(len(values), kind) for kind in ("f4", "u2")))
 
 
 def test_gives_the_bytes_of_the_reference_quantizer():
