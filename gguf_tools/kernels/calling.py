@@ -1,22 +1,19 @@
 """Calls compiled kernels from Python."""
 
-import ctypes
 import json
-import struct
 import threading
 from collections.abc import Callable
 from importlib import import_module
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.ctypeslib import as_ctypes_type
+from numpy import ndarray
 
 from gguf_tools.kernels.cache import remembered
 from gguf_tools.kernels.machine import load
 
 CONTIGUOUS, ALIGNED, WRITEABLE = 0x1, 0x100, 0x400  # numpy's flags
 FLAGS = CONTIGUOUS | ALIGNED | WRITEABLE
-Results = ctypes.c_char * 128
 
 _preparing = threading.Lock()
 
@@ -33,20 +30,19 @@ class Kernel:
     def __init__(self, name: str | None, source: Callable[[], Callable[..., Any]]) -> None:
         """Without a name, it is not cached."""
         self.name, self.source = name, source
-        self._calls: dict[tuple[Any, ...], Callable[..., Any]] = {}
+        self._entries: dict[tuple[Any, ...], Callable[..., Any]] = {}
 
     def __call__(self, *arguments: Any) -> Any:
         key = tuple(
             [
-                (each.dtype, each.ndim, each.flags.num & FLAGS) if isinstance(each, np.ndarray) else type(each)
+                (each.dtype, each.ndim, each.flags.num & FLAGS) if isinstance(each, ndarray) else type(each)
                 for each in arguments
             ]
         )
-        if key not in self._calls:
+        if (entry := self._entries.get(key)) is None:
             with _preparing:
-                if key not in self._calls:
-                    self._calls[key] = self._prepare([self._kind(each) for each in key])
-        return self._calls[key](*arguments)
+                entry = self._entries[key] = self._entries.get(key) or self._prepare(list(map(self._kind, key)))
+        return entry(arguments)
 
     def _kind(self, key: Any) -> Kind:
         kind = Kind(*key) if isinstance(key, tuple) else Kind(np.dtype(key))
@@ -58,22 +54,9 @@ class Kernel:
         def build() -> bytes:
             from gguf_tools.kernels.compiler import compile_kernel
 
-            layout, code = compile_kernel(self.source(), kinds)
-            return layout.encode() + b"\n" + code
+            return compile_kernel(self.source(), kinds)
 
-        layout, _, code = (remembered(self.name, repr(kinds), build) if self.name else build()).partition(b"\n")
-        passed = [as_ctypes_type(kind.dtype) if kind.dimensions is None else ctypes.py_object for kind in kinds]
-        entry = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, *passed)(load(code))  # which releases the GIL
-        unpack = struct.Struct(layout.strip(b"()")).unpack_from
-        part = slice(None) if layout.startswith(b"(") else 0
-
-        def call(*arguments: Any) -> Any:
-            results = Results()
-            if entry(results, *arguments):
-                raise RuntimeError(f"{self.name} raised an exception")
-            return unpack(results)[part] if layout else None
-
-        return call
+        return load(remembered(self.name, repr(kinds), build) if self.name else build())
 
 
 class StandIn:

@@ -1,20 +1,16 @@
-"""Compiles a kernel to an object file that needs neither numba nor Python to run."""
+"""Compiles a kernel to an object file that runs without numba."""
 
-import ctypes
-import struct
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 from llvmlite import binding as llvm
 from llvmlite import ir
 from numba import from_dtype, types
 from numba.core import cgutils
 from numba.core.compiler_lock import global_compiler_lock
-from numba.np.numpy_support import as_dtype
 
-from gguf_tools.kernels.calling import ALIGNED, CONTIGUOUS, WRITEABLE, Kind, Results
-from gguf_tools.kernels.machine import ENTRY, target_machine
+from gguf_tools.kernels.calling import ALIGNED, CONTIGUOUS, WRITEABLE, Kind
+from gguf_tools.kernels.machine import ENTRY, IMPORTS, target_machine
 from gguf_tools.kernels.target import translate
 
 BYTES, SIZES = cgutils.voidptr_t, cgutils.intp_t.as_pointer()
@@ -22,18 +18,19 @@ BYTES, SIZES = cgutils.voidptr_t, cgutils.intp_t.as_pointer()
 ARRAY = ir.LiteralStructType([ir.ArrayType(ir.IntType(8), object.__basicsize__), BYTES, ir.IntType(32), SIZES, SIZES])
 
 
-def compile_kernel(function: Callable[..., Any], kinds: Sequence[Kind]) -> tuple[str, bytes]:
-    """The layout of its results in `struct`'s letters, within brackets if they are a tuple, and the object file."""
+def compile_kernel(function: Callable[..., Any], kinds: Sequence[Kind]) -> bytes:
     with global_compiler_lock:
         result = translate(function, tuple(map(_numba_type, kinds)))
-        module = llvm.parse_assembly(str(_entry(result)))
+        with result.target_context.push_code_library(result.library):
+            module = llvm.parse_assembly(str(_entry(result)))
         module.link_in(result.library._get_module_for_linking())
         machine = target_machine()
         _optimize(module, machine)
         # LLVM would end the process on loading a call to a function that is not there.
-        if calls := [each.name for each in module.functions if each.is_declaration and each.name[:5] != "llvm."]:
+        declared = (each.name for each in module.functions if each.is_declaration)
+        if calls := [name for name in declared if not name.startswith(("llvm.", *IMPORTS))]:
             raise TypeError(f"{function.__name__} calls {', '.join(calls)}, which a kernel cannot")
-        return _layout(result.signature.return_type), machine.emit_object(module)
+        return bytes(machine.emit_object(module))
 
 
 def _numba_type(kind: Kind) -> Any:
@@ -44,42 +41,60 @@ def _numba_type(kind: Kind) -> Any:
     return types.Array(item, kind.dimensions, order, not kind.flags & WRITEABLE, aligned=bool(kind.flags & ALIGNED))
 
 
-def _numbers(returned: Any) -> list[Any]:
-    return [] if returned == types.none else list(returned) if isinstance(returned, types.BaseTuple) else [returned]
-
-
-def _layout(returned: Any) -> str:
-    letters = "".join(np.dtype(as_dtype(types.unliteral(number))).char for number in _numbers(returned))
-    assert struct.calcsize(letters) <= ctypes.sizeof(Results)
-    return f"({letters})" if isinstance(returned, types.BaseTuple) else letters
-
-
 def _entry(result: Any) -> Any:
-    """`int entry(void *results, ...)`, with each array as its Python object. It returns 0 unless the kernel raises."""
+    """From a tuple of Python objects to the result as one. The kernel runs without the GIL."""
     context, returned, kinds = result.target_context, result.signature.return_type, result.signature.args
     module = context.create_module(ENTRY)
-    passed = [ARRAY.as_pointer() if isinstance(kind, types.Array) else context.get_data_type(kind) for kind in kinds]
-    entry = ir.Function(module, ir.FunctionType(ir.IntType(32), [BYTES, *passed]), ENTRY)
+    entry = ir.Function(module, ir.FunctionType(BYTES, [BYTES]), ENTRY)
     builder = ir.IRBuilder(entry.append_basic_block())
-    values = [
-        _array(context, builder, kind, value)
-        if isinstance(kind, types.Array)
-        else context.data_model_manager[kind].from_data(builder, value)
-        for kind, value in zip(kinds, entry.args[1:], strict=True)
-    ]
-    kernel = context.declare_function(module, result.fndesc)
+    python = context.get_python_api(builder)
+    values = _unpack(context, builder, kinds, entry.args[0])
+    kernel, thread = context.declare_function(module, result.fndesc), python.save_thread()
     status, value = context.call_conv.call_function(builder, kernel, returned, kinds, values)
-    if numbers := _numbers(returned):
-        items = cgutils.unpack_tuple(builder, value) if isinstance(returned, types.BaseTuple) else [value]
-        data = [context.get_value_as_data(builder, *each) for each in zip(numbers, items, strict=True)]
-        packed = cgutils.pack_struct(builder, data)
-        builder.store(packed, builder.bitcast(entry.args[0], packed.type.as_pointer()), align=1)
-    builder.ret(builder.zext(status.is_error, ir.IntType(32)))
+    python.restore_thread(thread)
+    with builder.if_then(status.is_error):
+        python.err_set_string("PyExc_RuntimeError", f"{result.fndesc.qualname} raised an exception")
+        builder.ret(BYTES(None))
+    builder.ret(_pack(context, builder, returned, value))
     return module
 
 
+def _passed_as(kind: Any) -> tuple[str, Any]:
+    """Python's letter for it, and the type that the letter stands for."""
+    if isinstance(kind, types.Array):
+        return "O", types.voidptr
+    return ("d", types.float64) if isinstance(kind, types.Float) else ("L", types.int64)
+
+
+def _unpack(context: Any, builder: Any, kinds: Sequence[Any], arguments: Any) -> list[Any]:
+    passed = [("p", types.int32) if kind == types.boolean else _passed_as(kind) for kind in kinds]
+    letters = context.insert_const_string(builder.module, "".join(letter for letter, _ in passed))
+    slots = [cgutils.alloca_once(builder, context.get_value_type(wide)) for _, wide in passed]
+    parse = ir.Function(builder.module, ir.FunctionType(ir.IntType(32), [BYTES] * 2, True), "PyArg_ParseTuple")
+    with builder.if_then(cgutils.is_null(builder, builder.call(parse, [arguments, letters, *slots]))):
+        builder.ret(BYTES(None))
+    return [
+        _array(context, builder, kind, value) if letter == "O" else context.cast(builder, value, wide, kind)
+        for kind, (letter, wide), value in zip(kinds, passed, map(builder.load, slots), strict=True)
+    ]
+
+
+def _pack(context: Any, builder: Any, returned: Any, value: Any) -> Any:
+    is_tuple = isinstance(returned, types.BaseTuple)
+    kinds = list(returned) if is_tuple else [] if returned == types.none else [returned]
+    letters, numbers = "", []
+    for kind, number in zip(kinds, cgutils.unpack_tuple(builder, value) if is_tuple else [value], strict=False):
+        letter, wide = ("K", kind) if kind == types.uint64 else _passed_as(kind)
+        letters += letter
+        numbers.append(context.cast(builder, number, kind, wide))
+    build = ir.Function(builder.module, ir.FunctionType(BYTES, [BYTES], True), "Py_BuildValue")
+    layout = context.insert_const_string(builder.module, f"({letters})" if is_tuple else letters)
+    return builder.call(build, [layout, *numbers])
+
+
 def _array(context: Any, builder: Any, kind: Any, source: Any) -> Any:
-    data, shape, strides = (builder.load(cgutils.gep_inbounds(builder, source, 0, field)) for field in (1, 3, 4))
+    fields = builder.bitcast(source, ARRAY.as_pointer())
+    data, shape, strides = (builder.load(cgutils.gep_inbounds(builder, fields, 0, field)) for field in (1, 3, 4))
     shape, strides = (
         [builder.load(cgutils.gep(builder, sizes, axis)) for axis in range(kind.ndim)] for sizes in (shape, strides)
     )

@@ -1,6 +1,8 @@
 """The processor that kernels are compiled for, and the loading of their code. It takes llvmlite, but not numba."""
 
+import ctypes
 import os
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -8,6 +10,11 @@ import llvmlite
 from llvmlite import binding as llvm
 
 ENTRY = "gguf_tools_kernel"
+# All that compiled code uses of Python.
+IMPORTS = (
+    *("PyArg_ParseTuple", "Py_BuildValue", "PyEval_SaveThread", "PyEval_RestoreThread"),
+    *("PyErr_SetString", "PyExc_RuntimeError"),
+)
 
 _engines = []  # each owns the memory of a kernel's code
 
@@ -36,12 +43,14 @@ def target_machine() -> Any:
     return target.create_target_machine(*_processor(), opt=3, reloc=relocation, codemodel="jitdefault", jit=True)
 
 
-def load(code: bytes) -> int:
-    """The address of an object file's entry."""
+def load(code: bytes) -> Callable[[tuple[Any, ...]], Any]:
+    """An object file's entry."""
+    for name in IMPORTS:
+        llvm.add_symbol(name, ctypes.addressof(ctypes.c_char.in_dll(ctypes.pythonapi, name)))
     empty = llvm.parse_assembly("")
     empty.triple = llvm.get_process_triple()
     engine = llvm.create_mcjit_compiler(empty, target_machine())
     engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()
     _engines.append(engine)
-    return int(engine.get_function_address(ENTRY))
+    return ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)(engine.get_function_address(ENTRY))

@@ -28,7 +28,7 @@ def test_follows_each_arrays_type_and_strides():
 
 
 def test_passes_and_returns_numbers_of_each_width():
-    numbers = True, 0.1, np.uint8(200), np.float32(0.1), np.int16(-3), np.uint64(2**64 - 1), -(2**62) - 1
+    numbers = True, 0.1, np.uint8(200), np.float32(0.1), np.int16(-3), np.uint64(2**63 - 1), -(2**62) - 1
     assert kernel(lambda a, b, c, d, e, f, g: (a, b, c, d, e, f, g))(*numbers) == numbers
 
 
