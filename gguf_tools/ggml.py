@@ -23,12 +23,15 @@ class TensorType(NamedTuple):
 
 
 TYPES = {kind.name: TensorType(kind.name, kind.value, *sizes) for kind, sizes in gguf.GGML_QUANT_SIZES.items()}
-TYPES.setdefault("F8_E4M3", TensorType("F8_E4M3", 43, 1, 1))  # newer than the gguf package
+# Newer than the gguf package.
+TYPES.setdefault("Q2_0", TensorType("Q2_0", 42, 64, 18))
+TYPES.setdefault("F8_E4M3", TensorType("F8_E4M3", 43, 1, 1))
 
 F32 = TYPES["F32"]
 F16 = TYPES["F16"]
 BF16 = TYPES["BF16"]
 F8_E4M3 = TYPES["F8_E4M3"]
 NVFP4 = TYPES["NVFP4"]
+Q2_0 = TYPES["Q2_0"]
 Q6_K = TYPES["Q6_K"]
 Q8_0 = TYPES["Q8_0"]

@@ -1,39 +1,72 @@
 """The types that can be written. It lies below `encoders`, so that options are checked without loading numpy."""
 
+from enum import Enum, auto
 from typing import NamedTuple
 
 
+class Maker(Enum):
+    """What makes a type's blocks."""
+
+    ROUNDING = auto()  # `encoders.rounding`
+    SEARCH = auto()  # `encoders.searches`, which looks for the scales with the least error
+    GGML = auto()  # the user's llama.cpp, through `encoders.libggml`
+
+
 class OutputType(NamedTuple):
-    outtype: str | None  # the --outtype in which it is the usual type
-    encoder: str  # a function of `encoders.rounding`, or for a searched type a method of `encoders.searches`
-    bits: int = 0  # of a searched type's codes
-    # Where those bits go, as the arguments of `kernels.blocks.weave`: shift, bits, run and start.
-    weaves: tuple[tuple[int, int, int, int], ...] = ()
+    maker: Maker
     # For a width that is not whole blocks, llama-quantize takes a type with smaller blocks that is no less accurate.
     fallback: str = "F16"
-
-    @property
-    def is_searched(self) -> bool:
-        """Its scales are searched for the least error. An importance matrix guides that, and its outtype is a mix."""
-        return bool(self.bits)
+    needs_imatrix: bool = False
 
 
 OUTPUT_TYPES = {
-    "BF16": OutputType("bf16", "bf16"),
-    "F16": OutputType("f16", "f16"),
-    "F32": OutputType("f32", "f32"),
-    "Q8_0": OutputType("q8_0", "q8_0"),
-    "NVFP4": OutputType("nvfp4", "nvfp4", 4, ((0, 4, 8, 4),)),
-    "Q4_K": OutputType("q4_k_m", "with_minimum", 4, ((0, 4, 32, 16),), "Q5_0"),
-    "Q5_K": OutputType("q5_k_m", "with_minimum", 5, ((0, 4, 32, 48), (4, 1, 32, 16)), "Q5_1"),
-    "Q6_K": OutputType("q6_k", "q6_k", 6, ((0, 4, 64, 0), (4, 2, 32, 128)), "Q8_0"),
-    "Q4_0": OutputType("q4_0", "symmetric", 4, ((0, 4, 16, 2),)),
-    "Q4_1": OutputType(None, "affine", 4, ((0, 4, 16, 4),)),
-    "Q5_0": OutputType(None, "symmetric", 5, ((0, 4, 16, 6),)),
-    "Q5_1": OutputType(None, "affine", 5, ((0, 4, 16, 8),)),
+    "BF16": OutputType(Maker.ROUNDING),
+    "F16": OutputType(Maker.ROUNDING),
+    "F32": OutputType(Maker.ROUNDING),
+    "Q8_0": OutputType(Maker.ROUNDING),
+    "Q6_K": OutputType(Maker.SEARCH, "Q8_0"),
+    "Q5_K": OutputType(Maker.SEARCH, "Q5_1"),
+    "Q4_K": OutputType(Maker.SEARCH, "Q5_0"),
+    "Q3_K": OutputType(Maker.SEARCH, "Q4_0"),
+    "Q2_K": OutputType(Maker.SEARCH, "Q4_0"),
+    "Q5_1": OutputType(Maker.SEARCH),
+    "Q5_0": OutputType(Maker.SEARCH),
+    "Q4_1": OutputType(Maker.SEARCH),
+    "Q4_0": OutputType(Maker.SEARCH),
+    "IQ4_NL": OutputType(Maker.SEARCH),
+    "IQ4_XS": OutputType(Maker.SEARCH, "IQ4_NL"),
+    "NVFP4": OutputType(Maker.SEARCH),
+    "MXFP4": OutputType(Maker.SEARCH),
+    "IQ3_S": OutputType(Maker.GGML, "IQ4_NL"),
+    "IQ3_XXS": OutputType(Maker.GGML, "IQ4_NL", needs_imatrix=True),
+    "IQ2_S": OutputType(Maker.GGML, "IQ4_NL", needs_imatrix=True),
+    "IQ2_XS": OutputType(Maker.GGML, "IQ4_NL", needs_imatrix=True),
+    "IQ2_XXS": OutputType(Maker.GGML, "IQ4_NL", needs_imatrix=True),
+    "IQ1_M": OutputType(Maker.GGML, "IQ4_NL", needs_imatrix=True),
+    "IQ1_S": OutputType(Maker.GGML, "IQ4_NL", needs_imatrix=True),
+    "TQ2_0": OutputType(Maker.GGML, "Q4_0"),
+    "TQ1_0": OutputType(Maker.GGML, "Q4_0"),
+    "Q2_0": OutputType(Maker.GGML, "Q4_0"),
+    "Q1_0": OutputType(Maker.GGML, "Q4_0"),
 }
-SEARCHED = [name for name, kind in OUTPUT_TYPES.items() if kind.is_searched]
-USUAL_TYPES = {kind.outtype: name for name, kind in OUTPUT_TYPES.items() if kind.outtype}
-MIXES = [outtype for outtype, name in USUAL_TYPES.items() if name in SEARCHED]
-OUTTYPES = ("auto", *USUAL_TYPES)
+SEARCHED = [name for name, kind in OUTPUT_TYPES.items() if kind.maker is Maker.SEARCH]
+FROM_GGML = [name for name, kind in OUTPUT_TYPES.items() if kind.maker is Maker.GGML]
+
+# The outtypes below 8 bits, each with its usual type. `planning.mixes` has the exceptions.
+MIXES = {
+    "q6_k": "Q6_K",
+    **dict.fromkeys(("q5_k_m", "q5_k_s"), "Q5_K"),
+    **dict.fromkeys(("q4_k_m", "q4_k_s"), "Q4_K"),
+    **dict.fromkeys(("q3_k_l", "q3_k_m", "q3_k_s"), "Q3_K"),
+    **dict.fromkeys(("q2_k", "q2_k_s"), "Q2_K"),
+    **{name.lower(): name for name in ("Q5_1", "Q5_0", "Q4_1", "Q4_0", "IQ4_NL", "IQ4_XS", "NVFP4")},
+    "mxfp4_moe": "MXFP4",
+    **dict.fromkeys(("iq3_m", "iq3_s", "iq3_xs"), "IQ3_S"),
+    "iq3_xxs": "IQ3_XXS",
+    "iq2_m": "IQ2_S",
+    **dict.fromkeys(("iq2_s", "iq2_xs"), "IQ2_XS"),
+    **{name.lower(): name for name in ("IQ2_XXS", "IQ1_M", "IQ1_S", "TQ2_0", "TQ1_0", "Q2_0", "Q1_0")},
+}
 SIMPLE_TYPES = "auto", "f32", "f16", "bf16", "q8_0"  # of projectors and adapters
+ALIASES = {"copy": "auto", "q5_k": "q5_k_m", "q4_k": "q4_k_m", "q3_k": "q3_k_m"}
+OUTTYPES = (*SIMPLE_TYPES, *MIXES, *ALIASES)

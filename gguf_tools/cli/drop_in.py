@@ -33,6 +33,7 @@ LACKING = {
     "--target-model-dir": "is for draft models",
 }
 TERNARY = ("tq1_0", "tq2_0")
+BESIDE_TERNARY = {r"^(token_embd|output)\.weight$": "f16"}  # as that script leaves them
 # A file that keeps such weights is named for them, whatever the type of the others.
 KEPT_TYPES = {"NVFP4": "NVFP4", "F8_E4M3": "F8_E4M3", "MXFP4": "MXFP4_MOE", "MXFP4_MOE": "MXFP4_MOE"}
 
@@ -66,7 +67,7 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("model", nargs="?", help="the checkpoint's folder, or with --remote its hub id")
     add("--outfile", type=Path, help="a folder, by default the checkpoint's; or a file, with {ftype} for its type")
-    add("--outtype", choices=OUTTYPES + TERNARY, metavar="TYPE", default="auto", help=", ".join(OUTTYPES))
+    add("--outtype", choices=OUTTYPES, metavar="TYPE", default="auto", help=", ".join(OUTTYPES))
     add("--target", help="the llama.cpp on which the file must be right, as for gguf-convert")
     add("--split-max-size", default="0", metavar="SIZE", help="split into files of at most, say, 48G")
     add("--split-max-tensors", type=int, default=0, metavar="N", help="split into files of N tensors")
@@ -94,8 +95,6 @@ def _parser() -> argparse.ArgumentParser:
 
 def _refuse_lacking(arguments: argparse.Namespace) -> None:
     asked = {flag: meaning for flag, meaning in LACKING.items() if getattr(arguments, flag)}
-    if arguments.outtype in TERNARY:
-        asked[f"--outtype {arguments.outtype}"] = "writes ternary weights"
     if asked:
         way_out = "which this converter cannot do. Use llama.cpp's convert_hf_to_gguf.py for that."
         raise OptionError(*(f"{flag}: {meaning}, {way_out}" for flag, meaning in asked.items()))
@@ -119,6 +118,7 @@ def _conversion(arguments: argparse.Namespace) -> tuple[PathLike, Reading, "Requ
     model = without_url(arguments.model) if remote else arguments.model
     options = Options(
         outtype=arguments.outtype,
+        tensor_types=BESIDE_TERNARY if arguments.outtype in TERNARY else {},
         target=arguments.target,
         fp8_as_q8=arguments.fp8_as_q8,
         mtp=not arguments.no_mtp,

@@ -5,7 +5,6 @@ from collections.abc import Callable
 import numpy as np
 
 from gguf_tools import ggml, kernels
-from gguf_tools.output_types import OUTPUT_TYPES
 from gguf_tools.storage import Array
 from gguf_tools.weights import Loss
 from gguf_tools.weights.floats import INFINITY_BITS, reaches, within_range
@@ -36,10 +35,7 @@ def _q8_0_blocks(values: Array, out: Array) -> tuple[Array, Array]:
     return values.reshape(-1, ggml.Q8_0.block_values), out.reshape(-1, ggml.Q8_0.block_bytes)
 
 
-_BY_NAME = {"f32": _f32, "f16": _f16, "bf16": _bf16, "q8_0": _q8_0}
-ENCODERS: dict[ggml.TensorType, Encoder] = {
-    ggml.TYPES[name]: _BY_NAME[row.encoder] for name, row in OUTPUT_TYPES.items() if not row.is_searched
-}
+ENCODERS: dict[ggml.TensorType, Encoder] = {ggml.F32: _f32, ggml.F16: _f16, ggml.BF16: _bf16, ggml.Q8_0: _q8_0}
 ERRORS: dict[ggml.TensorType, Callable[[Array, Array], Loss]] = {
     ggml.F16: lambda values, out: Loss.between(values, out.view(np.float16)),
     ggml.Q8_0: lambda values, out: Loss(*kernels.q8_0.squared_error(*_q8_0_blocks(values, out))),

@@ -5,13 +5,16 @@ from dataclasses import dataclass
 from math import prod
 from pathlib import Path
 
+import numpy as np
+
 from gguf_tools import ggml, limits
 from gguf_tools.errors import SourceError
 from gguf_tools.gguf_file import MAGIC, read_header
-from gguf_tools.storage import LocalFile, Reader, StoredTensor
+from gguf_tools.storage import Array, LocalFile, Reader, StoredTensor
 
 SUMS = ".in_sum2"
 LONGEST_NAME = 1024
+LEAST_IMPORTANCE = 1e-6  # of the greatest: a column that the text never used may still be used by another
 MAKE_IT = "Give a file that llama-imatrix made from this model."
 
 
@@ -34,6 +37,21 @@ class Imatrix:
                 f"{self.file.label}: has {found.size:,} values for {name}, which needs {rows * width:,}. {MAKE_IT}"
             )
         return found.reshape(rows, width)
+
+
+def read_sums(stored: StoredTensor, reader: Reader) -> Array:
+    """Of an entry, or of one of its rows."""
+    sums = stored.load(reader)
+    if not (sums.min() >= 0 and sums.max() < np.inf):
+        raise SourceError(
+            f"{stored.blob.label}: has NaN, infinite or negative values in {stored.name}. Run llama-imatrix again."
+        )
+    return sums
+
+
+def relative_importance(sums: Array) -> Array | None:
+    """Of one matrix's columns. None for an expert that the text never reached."""
+    return np.maximum(sums / sums.max(), LEAST_IMPORTANCE) if sums.any() else None
 
 
 def read_imatrix(path: Path) -> Imatrix:

@@ -10,7 +10,14 @@ from gguf_tools.planning.side_tensors import side_tensors
 from gguf_tools.planning.tensor import Fate, Method, PlannedTensor
 from gguf_tools.planning.type_keys import FILE_TYPES, file_type, history_keys, with_weight_only_marker
 from gguf_tools.planning.types import TypePolicy
-from gguf_tools.planning.unmet_options import check_overrides, imatrix_keys, unmet_requests, with_importance
+from gguf_tools.planning.unmet_options import (
+    check_guided,
+    check_loadable,
+    check_overrides,
+    imatrix_keys,
+    unmet_requests,
+    with_importance,
+)
 from gguf_tools.targets.builds import CACHE_SCALES, Build, apple_notes, known_builds
 from gguf_tools.targets.releases import NEWEST
 from gguf_tools.targets.target import Target, target_for
@@ -41,6 +48,8 @@ def make_plan(model: Model, policy: TypePolicy) -> Plan:
     chooser = Chooser(model, target, policy)
     check_overrides(model, policy)
     chosen = with_importance([chooser.choose(name, weight) for name, weight in model.slots.items()], policy)
+    check_loadable(chosen, target, model)
+    check_guided(chosen, policy)
     dropped = {reason: list(names) for reason, names in model.dropped.items()}
     sides = {tensor.name: list(side_tensors(tensor, chooser, dropped)) for tensor in chosen}
     replaced = {side.name for beside in sides.values() for side in beside}

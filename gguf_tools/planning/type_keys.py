@@ -15,7 +15,7 @@ from gguf_tools.targets.builds import WEIGHT_ONLY_MARKER
 from gguf_tools.targets.target import Target
 
 FILE_TYPES = {kind.name.partition("_")[2]: kind.value for kind in gguf.LlamaFileType if "_" in kind.name}
-FILE_TYPES |= {"F8_E4M3": 42, "MXFP4": FILE_TYPES["MXFP4_MOE"]}
+FILE_TYPES |= {"Q2_0": 41, "F8_E4M3": 42, "MXFP4": FILE_TYPES["MXFP4_MOE"]}
 FILE_TYPES |= {name: FILE_TYPES[f"{name}_S"] for name in ("Q3_K", "Q4_K", "Q5_K")}
 HISTORY = "gguf_tools.requantized_from."  # and a type; the value names the tensors
 NAMES, MAY_ROUND = KEYS = "general.tensor_extra.name", "general.tensor_extra.prec_a4"

@@ -9,7 +9,7 @@ from gguf_tools import ggml
 from gguf_tools.errors import OptionError
 from gguf_tools.model import Model
 from gguf_tools.options import Writing
-from gguf_tools.output_types import OUTPUT_TYPES, SIMPLE_TYPES
+from gguf_tools.output_types import ALIASES, OUTPUT_TYPES, SIMPLE_TYPES
 from gguf_tools.planning.imatrix import Imatrix, read_imatrix
 from gguf_tools.targets.target import resolve_target
 from gguf_tools.weights import Weight
@@ -32,6 +32,7 @@ class TypePolicy:
     @classmethod
     def read(cls, writing: Writing) -> "TypePolicy":
         resolve_target(writing.target)  # a mistake in it is heard of before the source is opened
+        writing = replace(writing, outtype=ALIASES.get(writing.outtype, writing.outtype))
         return cls(writing, None if writing.imatrix is None else read_imatrix(Path(writing.imatrix)))
 
     @property

@@ -8,16 +8,18 @@ from gguf_tools import ggml
 from gguf_tools.errors import OptionError, SourceError, some_of
 from gguf_tools.gguf_file import Metadata
 from gguf_tools.model import Model
-from gguf_tools.output_types import MIXES, SEARCHED, USUAL_TYPES
+from gguf_tools.output_types import FROM_GGML, MIXES, OUTPUT_TYPES, SEARCHED
 from gguf_tools.planning.imatrix import MAKE_IT
-from gguf_tools.planning.mixes import EMBEDDINGS
+from gguf_tools.planning.mixes import EMBEDDINGS, HEAD
 from gguf_tools.planning.tensor import Method, PlannedTensor
 from gguf_tools.planning.types import TypePolicy, must_be_f32
 from gguf_tools.storage.text import as_utf8
+from gguf_tools.targets.builds import known_builds
+from gguf_tools.targets.target import Target
 from gguf_tools.weights.floats import Fp8, Plain
 from gguf_tools.weights.indices import I32
 
-USUALLY_UNMEASURED = (*EMBEDDINGS, "output.weight")
+USUALLY_UNMEASURED = (*EMBEDDINGS, HEAD)
 MIXED_IN = ("Q5_0", "Q5_1", "Q5_K", "Q6_K", "Q8_0")  # for some slots and widths
 
 
@@ -28,6 +30,41 @@ def check_overrides(model: Model, policy: TypePolicy) -> None:
                 f"--tensor-type: {pattern} matches no tensor whose type can be chosen. "
                 "It is searched for in GGUF names, such as blk.0.ffn_down.weight."
             )
+
+
+def check_loadable(tensors: Sequence[PlannedTensor], target: Target, model: Model) -> None:
+    for kind in dict.fromkeys(tensor.type for tensor in tensors if tensor.method is Method.ENCODED):
+        if not target.why_not_load(kind):
+            continue
+        if runtime := model.traits.runtime:
+            raise OptionError(f"{kind}: is a type that {runtime} cannot load. Choose q4_k_m or a larger one.")
+        able = next(build.name for build in known_builds() if build.loads(kind))
+        raise OptionError(
+            f"{kind}: is a type that the target {target.name} cannot load. "
+            f"Choose another, or give --target {able} if your llama.cpp is that new."
+        )
+
+
+def check_guided(tensors: Sequence[PlannedTensor], policy: TypePolicy) -> None:
+    """The smallest codebooks are of no use without knowing which columns matter. llama-quantize refuses them too."""
+    unguided = [
+        tensor
+        for tensor in tensors
+        if _is_searched(tensor) and OUTPUT_TYPES[tensor.type.name].needs_imatrix
+        if not tensor.importance and tensor.name not in USUALLY_UNMEASURED
+    ]
+    if not unguided:
+        return
+    name, kind = unguided[0].name, unguided[0].type
+    if policy.imatrix is None:
+        raise OptionError(
+            f"{kind}: needs an importance matrix. Make one with `llama-imatrix -m MODEL.gguf -f TEXT -o imatrix.gguf`, "
+            "from a q8_0 file of this model, and pass --imatrix imatrix.gguf."
+        )
+    raise OptionError(
+        f"{policy.imatrix.file.label}: has no entry for {some_of([tensor.name for tensor in unguided])}, which {kind} "
+        f"needs. Run llama-imatrix on more text, or give those another type: --tensor-type '{re.escape(name)}=q3_k'."
+    )
 
 
 def with_importance(tensors: list[PlannedTensor], policy: TypePolicy) -> list[PlannedTensor]:
@@ -53,7 +90,7 @@ def imatrix_keys(tensors: Sequence[PlannedTensor], policy: TypePolicy) -> Metada
 def unmet_requests(tensors: Sequence[PlannedTensor], policy: TypePolicy) -> Iterator[str]:
     searched = [tensor for tensor in tensors if _is_searched(tensor)]
     if policy.imatrix and not searched:
-        yield "--imatrix changes nothing: it guides rounding to 4, 5 or 6 bits, and no tensor is rounded to those."
+        yield "--imatrix changes nothing: it guides rounding to under 8 bits, and no tensor is rounded to that."
     unmeasured = [tensor.name for tensor in searched if not tensor.importance and tensor.name not in USUALLY_UNMEASURED]
     if policy.imatrix and unmeasured:
         yield f"The importance matrix has no entry for {some_of(unmeasured)}: their columns count alike."
@@ -65,7 +102,7 @@ def unmet_requests(tensors: Sequence[PlannedTensor], policy: TypePolicy) -> Iter
     if policy.outtype == "nvfp4" and all(tensor.type != ggml.NVFP4 for tensor in tensors):
         yield "No tensor becomes NVFP4. The summary says why; a newer --target may help."
     if policy.outtype != "auto" and not policy.writing.dequantize:
-        asked = {USUAL_TYPES[policy.outtype], *(MIXED_IN if policy.outtype in MIXES else ())}
+        asked = {MIXES.get(policy.outtype, policy.outtype.upper()), *(MIXED_IN if policy.outtype in MIXES else ())}
         quantized = (t for t in free if not policy.override(t.name) and not isinstance(t.weight.encodings[0], Plain))
         if spared := sorted({t.type.name for t in quantized if t.method in (Method.KEPT, Method.CARRIED)} - asked):
             yield (
@@ -83,4 +120,4 @@ def unmet_requests(tensors: Sequence[PlannedTensor], policy: TypePolicy) -> Iter
 
 
 def _is_searched(tensor: PlannedTensor) -> bool:
-    return tensor.method in (Method.ENCODED, Method.RESCALED) and tensor.type.name in SEARCHED
+    return tensor.method in (Method.ENCODED, Method.RESCALED) and tensor.type.name in (*SEARCHED, *FROM_GGML)

@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 CACHE_SCALES = "kv-cache-scales"
 WEIGHT_ONLY_MARKER = "weight-only-marker"
-NEWER_TYPES = frozenset({ggml.NVFP4.name, ggml.F8_E4M3.name})  # every build loads the others
+NEWER_TYPES = frozenset({ggml.NVFP4.name, ggml.F8_E4M3.name})  # which take side tensors, and not every build loads
 
 
 class Effect(StrEnum):
@@ -53,7 +53,10 @@ class Build:
     pairs: Mapping[str, Mapping[str, PairEffect]] = field(default_factory=dict)  # by architecture and slot
 
     def loads(self, kind: ggml.TensorType) -> bool:
-        return kind.name in self.features if kind.name in NEWER_TYPES else kind.name not in self.refused_types
+        if kind.name in NEWER_TYPES:
+            return kind.name in self.features
+        # Older profiles do not speak of Q2_0, but ggml had it before F8_E4M3.
+        return kind.name not in self.refused_types and (kind != ggml.Q2_0 or self.loads(ggml.F8_E4M3))
 
     def loads_tokenizer(self, name: str | None) -> bool | None:
         """None if that is not known."""

@@ -8,11 +8,15 @@ from gguf_tools import ggml
 from gguf_tools.errors import OptionError, UnsupportedError
 from gguf_tools.model import Model
 from gguf_tools.options import PathLike
+from gguf_tools.output_types import OUTPUT_TYPES
 from gguf_tools.targets.builds import Build, Effect, known_builds
 from gguf_tools.targets.profiles import read_profile
 from gguf_tools.targets.releases import ALONE, BUILD_NUMBER, DEFAULT_TARGET, NEWEST, PORTABLE_TARGET, RELEASES
 
 PORTABLE = Build(PORTABLE_TARGET, frozenset(), {})  # nothing newer than ordinary GGUF
+# transcribe.cpp loads only these.
+COMMON_TYPES = "F32", "F16", "BF16", "Q8_0", "Q6_K", "Q5_K", "Q4_K", "Q5_1", "Q5_0", "Q4_1", "Q4_0"
+OTHER_RUNTIME = Build(PORTABLE_TARGET, frozenset(), {}, frozenset(OUTPUT_TYPES).difference(COMMON_TYPES))
 
 FAULTS = {
     Effect.AFTER_BIAS: "applies this slot's scale to its bias too",
@@ -73,7 +77,7 @@ def resolve_target(choice: PathLike | None, *architectures: str) -> Target:
 def target_for(model: Model, choice: PathLike | None) -> Target:
     """Without a choice, the default, or else the oldest later build that runs the model."""
     if model.traits.runtime:
-        return resolve_target(PORTABLE_TARGET)
+        return Target(PORTABLE_TARGET, (OTHER_RUNTIME,))
     target, known = resolve_target(choice, model.architecture), known_builds(model.architecture)
     if target.name == PORTABLE_TARGET:  # it names no build
         return target

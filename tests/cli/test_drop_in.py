@@ -141,7 +141,7 @@ def test_the_supported_models(ours):
     assert {"TEXT models:", "  - LlamaForCausalLM", "  - Qwen3ForCausalLM"} <= set(done.stderr.splitlines())
 
 
-@pytest.mark.parametrize("flags", [*drop_in.LACKING, "--outtype tq1_0", "--target-model-dir x", "--unheard-of"])
+@pytest.mark.parametrize("flags", [*drop_in.LACKING, "--target-model-dir x", "--unheard-of"])
 def test_a_flag_that_we_lack_is_refused_by_name(flags, ours, out):
     for arguments in [LLAMA, *flags.split()], [*flags.split(), LLAMA]:
         done = ours("--outfile", out, *arguments)

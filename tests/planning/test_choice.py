@@ -145,7 +145,7 @@ def test_a_tensor_type_that_cannot_be_met_is_pointed_out(out):
 
 @pytest.mark.parametrize(
     ("overrides", "mention"),
-    [({"ffn_up": "iq2_xs"}, "Give one of"), ({"up_proj": "f16"}, "GGUF names"), ({"_norm": "f16"}, "matches no")],
+    [({"ffn_up": "q7_k"}, "Give one of"), ({"up_proj": "f16"}, "GGUF names"), ({"_norm": "f16"}, "matches no")],
 )
 def test_a_tensor_type_that_means_nothing_is_refused(overrides, mention, out):
     with pytest.raises(OptionError, match=mention):

@@ -1,77 +1,113 @@
 """Each mix gives every tensor the type that llama-quantize gives it, and runs."""
 
+import re
 import subprocess
+from math import prod
 
 import numpy as np
 import pytest
 
 import gguf_tools
+from gguf_tools import OptionError
+from gguf_tools.options import Reading, Writing
+from gguf_tools.output_types import ALIASES, MIXES, OUTTYPES
+from gguf_tools.pipeline import read_source
+from gguf_tools.planning import TypePolicy, make_plan
 from tests.support.corpus import LLAMA, MIXTRAL, QWEN2, fixture
 from tests.support.files import gguf_metadata, gguf_tensors
 from tests.support.imatrix import write_imatrix
 from tests.support.runtimes import error_against_fixture, need
 from tests.support.sparse import sparse_llama
+from tests.support.spread import is_in_spread
 
-MIXES = ["q4_k_m", "q5_k_m", "q6_k", "q4_0"]
+SHARED = [name for name in MIXES if name not in ("nvfp4", "q2_0")]  # with b9222
 NARROW = {"hidden_size": 256, "intermediate_size": 256, "num_attention_heads": 2, "num_key_value_heads": 1}
 NARROW |= {"head_dim": 16}
+EXPERTS = {"architectures": ["MixtralForCausalLM"], "num_experts_per_tok": 2, "head_dim": 128}
 SHAPES = {
     "deep": {"num_hidden_layers": 19, "head_dim": 128},
-    "tied": {"num_hidden_layers": 8, "tie_word_embeddings": True},
+    "tied, with shared keys": {"num_hidden_layers": 8, "tie_word_embeddings": True, "num_attention_heads": 16},
     "odd widths": {"num_hidden_layers": 8, "hidden_size": 96, "intermediate_size": 160},
     "70B": {"num_hidden_layers": 80, "intermediate_size": 32},
-    "8 experts": {
-        **{"num_hidden_layers": 4, "head_dim": 128, "intermediate_size": 32},
-        **{"architectures": ["MixtralForCausalLM"], "num_local_experts": 8, "num_experts_per_tok": 2},
-    },
+    "70B, with shared keys": {"num_hidden_layers": 80, "intermediate_size": 32, "num_attention_heads": 4},
+    "4 experts": {"num_hidden_layers": 8, "num_local_experts": 4, **EXPERTS},
+    "8 experts": {"num_hidden_layers": 8, "num_local_experts": 8, **EXPERTS},
 }
+FIXTURES = ["phi3-modelopt-nvfp4", "deepseek_v3-hf-fp8-block", "qwen3_5_moe-ct-nvfp4", "gemma4_e-bf16"]
 
 
-def llama_quantize(source, path, outtype, *flags):
-    tool = need("b9222").home / "bin/llama-quantize"
-    subprocess.run([tool, *flags, source, path, outtype, "1"], check=True, capture_output=True)
-    return path
+def llama_quantize(*arguments):
+    command = [need("b9222").home / "bin/llama-quantize", *arguments]
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    assert done.returncode == 0 or "--help" in arguments, done.stderr
+    return done.stdout + done.stderr
 
 
-def assert_same_types(folder, outtype, tmp_path, imatrix=None):
+def assert_same_types(folder, case, tmp_path):
     plain = tmp_path / "plain.gguf"
-    if not plain.exists():
-        gguf_tools.convert(folder, plain, outtype="bf16", dequantize=True, sync=False)
-    theirs = llama_quantize(plain, tmp_path / "theirs.gguf", outtype, *(("--imatrix", imatrix) if imatrix else ()))
-    report = gguf_tools.plan(folder, tmp_path / "ours.gguf", outtype=outtype, dequantize=True, imatrix=imatrix)
-    expected = {name: tensor.tensor_type.name for name, tensor in gguf_tensors(theirs).items()}
-    assert {tensor.name: tensor.type for tensor in report.tensors} == expected
-    assert report.size == pytest.approx(theirs.stat().st_size, rel=0.01)
-    assert report.file_type == outtype.upper()
+    report = gguf_tools.convert(folder, plain, outtype="bf16", dequantize=True, sync=False)
+    matrices = [tensor for tensor in report.tensors if len(tensor.shape) > 1]
+    entries = {each.name: np.ones((prod(each.shape[:-2]), each.shape[-1])) for each in matrices}
+    imatrix, model = write_imatrix(tmp_path / "imatrix", entries), read_source(plain, Reading()).model
+    for outtype in SHARED:
+        if outtype == "mxfp4_moe" and "deepseek" in case:
+            continue  # b9222 takes its heads' stacks for experts; later builds do not
+        if outtype == "q1_0" and any(each.shape[-1] % 128 for each in matrices):
+            continue  # llama-quantize has no fallback, and fails
+        for guide in None, imatrix:
+            if not (is_in_spread(outtype, f"{case} {bool(guide)}", 6) or (outtype == "q4_k_m" and not guide)):
+                continue
+            printed = llama_quantize("--dry-run", *(("--imatrix", guide) if guide else ()), plain, outtype)
+            policy = TypePolicy.read(Writing(outtype=outtype, imatrix=guide))
+            if "will require an imatrix" in printed and outtype != "q2_k_s":  # for which our search needs none
+                with pytest.raises(OptionError, match="needs an importance matrix"):
+                    make_plan(model, policy)
+                continue
+            lines = re.findall(r"^\[.*?\] (\S+) .*type = +(\w+),.*?(?:\((\w+)\))?$", printed, re.MULTILINE)
+            expected = {name: (after or before).upper() for name, before, after in lines}
+            plan = make_plan(model, policy)
+            assert {tensor.name: tensor.type.name for tensor in plan.tensors} == expected, (outtype, guide)
+            assert plan.file_type == outtype.upper()
 
 
-@pytest.mark.parametrize("settings", SHAPES.values(), ids=SHAPES)
-def test_the_mixes_are_llama_quantizes(settings, tmp_path):
-    folder = sparse_llama(tmp_path / "model", **NARROW | settings)
-    for outtype in MIXES:
-        assert_same_types(folder, outtype, tmp_path)
+@pytest.mark.parametrize("case", SHAPES)
+def test_the_mixes_are_llama_quantizes(case, tmp_path):
+    assert_same_types(sparse_llama(tmp_path / "model", **NARROW | SHAPES[case]), case, tmp_path)
+
+
+@pytest.mark.parametrize("name", FIXTURES)
+def test_so_they_are_with_other_slots(name, tmp_path):
+    assert_same_types(fixture(name), name, tmp_path)
+
+
+def test_each_of_its_names_is_taken_and_gives_its_number():
+    listed = re.findall(r"^ *(?:(\d+) +or)? +([A-Z]\w+) +:", llama_quantize("--help"), re.MULTILINE)
+    assert len(listed) > 35
+    assert {name.lower() for _, name in listed} <= set(OUTTYPES)
+    model = read_source(MIXTRAL, Reading()).model
+    for number, name in listed:
+        if number and not name.startswith(("IQ1", "IQ2", "IQ3_X")):  # which need an importance matrix
+            plan = make_plan(model, TypePolicy.read(Writing(outtype=name.lower(), dequantize=True)))
+            assert plan.metadata["general.file_type"] == int(number), name
+
+
+def test_an_alias_gives_the_same_plan(out):
+    for alias, outtype in ALIASES.items():
+        assert gguf_tools.plan(QWEN2, out, outtype=alias) == gguf_tools.plan(QWEN2, out, outtype=outtype)
 
 
 @pytest.mark.parametrize(
-    "name", ["phi3-modelopt-nvfp4", "deepseek_v3-hf-fp8-block", "qwen3_5_moe-ct-nvfp4", "gemma4_e-bf16"]
+    ("folder", "outtype"),
+    [(folder, outtype) for folder in (LLAMA, QWEN2, MIXTRAL) for outtype in ("q4_k_m", "q5_k_m", "q6_k", "q4_0")],
+    ids=lambda each: getattr(each, "name", each),
 )
-def test_so_they_are_with_other_slots(name, tmp_path):
-    assert_same_types(fixture(name), "q4_k_m", tmp_path)
-
-
-def test_q4_0_gives_early_layers_more_bits_with_an_importance_matrix(tmp_path):
-    folder = sparse_llama(tmp_path / "model", **NARROW | SHAPES["tied"])
-    imatrix = write_imatrix(tmp_path / "imatrix", {"blk.0.ffn_down.weight": np.ones((1, 256))})
-    assert_same_types(folder, "q4_0", tmp_path, imatrix)
-
-
-@pytest.mark.parametrize("outtype", MIXES)
-@pytest.mark.parametrize("folder", [LLAMA, QWEN2, MIXTRAL], ids=lambda folder: folder.name)
 def test_logits_are_about_as_close_as_from_llama_quantize(folder, outtype, tmp_path, out):
-    plain, runtime = tmp_path / "plain.gguf", need("b9222")
+    plain, theirs, runtime = tmp_path / "plain.gguf", tmp_path / "theirs.gguf", need("b9222")
     gguf_tools.convert(folder, plain, outtype="f32", dequantize=True, sync=False)
-    theirs = llama_quantize(plain, tmp_path / "theirs.gguf", outtype)
+    llama_quantize(plain, theirs, outtype, "1")
     gguf_tools.convert(folder, out, outtype=outtype, dequantize=True, sync=False)
     assert gguf_metadata(out)["general.file_type"] == gguf_metadata(theirs)["general.file_type"]
+    sizes = ({name: each.n_bytes for name, each in gguf_tensors(path).items()} for path in (out, theirs))
+    assert next(sizes) == next(sizes)
     # 32 tokens of a tiny model are a noisy measure; a wrong layout or scale would miss by orders of magnitude.
     assert error_against_fixture(runtime, out, folder) <= 1.5 * error_against_fixture(runtime, theirs, folder)
