@@ -82,7 +82,7 @@ def verify(
     threads: int | None = None,
     progress: Progress | None = None,
     cancel: threading.Event | None = None,
-    **options: Unpack[Options],
+    **options: Unpack[Options],  # type: ignore[misc]  # here `runtime` runs the file
 ) -> Verification:
     """Compares a GGUF file with its source, and runs it on `runtime` if that is given.
 

@@ -5,7 +5,7 @@ import math
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import starmap
 from types import UnionType
 from typing import Any, NamedTuple, Protocol, TypedDict, Union, get_args, get_origin
@@ -24,18 +24,23 @@ KINDS: dict[type, str] = {
     str: "text",
     bool: "true or false",
     int: "a whole number",
+    float: "a number",
     Mapping: "a mapping",
     Sequence: "a list",
 }
 
 # The options that may name a file or a folder.
-PATH_OPTIONS = ("imatrix", "target", "tokenizer", "metadata", "chat_template", "base")
+PATH_OPTIONS = ("imatrix", "target", "tokenizer", "metadata", "chat_template", "base", "runtime")
 
 
 class Options(TypedDict, total=False):
     """The keywords of `convert` and `plan` that decide the output. Each is the flag of the same name."""
 
-    outtype: str
+    outtype: str | Sequence[str]
+    size: int | str
+    bits: float | int
+    runtime: PathLike | None
+    card: bool
     dequantize: bool
     fp8_as_q8: bool
     imatrix: PathLike | None
@@ -61,6 +66,10 @@ class Options(TypedDict, total=False):
     base: PathLike | None
     merge: bool
     adapters: Sequence[PathLike] | Mapping[PathLike, float]
+    token: str | bool | None
+    cache_dir: PathLike | None
+    revision: str | None
+    subfolder: str | None
 
 
 @dataclass(frozen=True)
@@ -80,9 +89,20 @@ class Writable(Protocol):
 
 
 @dataclass(frozen=True)
+class HubAccess:
+    """The first two hold for every hub id of a call, and the others for its source."""
+
+    token: str | bool | None = field(default=None, repr=False)  # None or True is the user's own, and False is none
+    cache_dir: PathLike | None = None
+    revision: str | None = None
+    subfolder: str | None = None
+
+
+@dataclass(frozen=True)
 class Reading:
     """How a source becomes a model."""
 
+    hub: HubAccess = field(default_factory=HubAccess)
     stream: bool = False
     architecture: str | None = None
     set: Mapping[str, Any] = field(default_factory=dict)
@@ -107,6 +127,10 @@ class Writing:
 
     target: PathLike | None = None
     outtype: str = "auto"
+    size: int = 0  # that all of its files may have, in place of an outtype; 0 is none
+    bits: float = 0  # likewise, for each weight
+    runtime: PathLike | None = None  # whose ggml rounds to the types that have no kernel here
+    card: bool = False
     narrows_f32: bool = False  # `auto` then writes F32 matrices in 16 bits, as llama.cpp's script does
     dequantize: bool = False
     fp8_as_q8: bool = False
@@ -137,11 +161,19 @@ class Choices(NamedTuple):
     given: frozenset[str]  # the options that were not left to their defaults
 
 
+def parse_outputs(options: Options) -> list[Choices]:
+    """One for each type that `outtype` lists. They share one projector, which goes with the first."""
+    _check_kinds(options)
+    first, *others = (parse_options(options | {"outtype": outtype}) for outtype in _outtypes(options))
+    alone = (replace(each.writing, mmproj=None, mmproj_type="auto") for each in others)
+    return [first, *(first._replace(writing=writing) for writing in alone)]
+
+
 def parse_options(options: Options) -> Choices:
     _check_kinds(options)
-    outtype = options.get("outtype", "auto")
-    if outtype.lower() not in OUTTYPES:
-        raise OptionError(f"--outtype: {outtype} is unknown. Give one of {', '.join(OUTTYPES)}.")
+    outtype, *others = _outtypes(options)
+    if others:
+        raise OptionError("--outtype: lists several types, but this is about one file. Give one.")
     if options.get("split_max_tensors", 0) < 0:
         raise OptionError("--split-max-tensors: is negative. Give a count, or 0 for no limit.")
     try:
@@ -151,15 +183,36 @@ def parse_options(options: Options) -> Choices:
     values: dict[str, Any] = {
         **options,
         "set": assignments,
-        "outtype": outtype.lower(),
+        "outtype": outtype,
+        **_budget(options, outtype),
         "drop": tuple(checked_pattern("--drop", pattern) for pattern in options.get("drop", ())),
         "tensor_types": tuple(starmap(_tensor_type, options.get("tensor_types", {}).items())),
-        "split_max_size": parse_size(options.get("split_max_size", 0)),
+        "split_max_size": parse_size("--split-max-size", options.get("split_max_size", 0)),
         "adapters": _weighted(options.get("adapters", ())),
         **_projector_options(options),
     }
+    values["hub"] = HubAccess(**{key: values.pop(key) for key in HubAccess.__annotations__ if key in values})
     reading = {key: values.pop(key) for key in Reading.__annotations__ if key in values}
     return Choices(Reading(**reading), Writing(**values), frozenset(options))
+
+
+def _outtypes(options: Options) -> list[str]:
+    given = options.get("outtype", "auto")
+    names = [str(name).strip() for name in (given.split(",") if isinstance(given, str) else given)]
+    for name in names or [""]:
+        if name.lower() not in OUTTYPES:
+            raise OptionError(f"--outtype: {name or 'an empty name'} is unknown. Give one of {', '.join(OUTTYPES)}.")
+    return list(dict.fromkeys(map(str.lower, names)))
+
+
+def _budget(options: Options, outtype: str) -> dict[str, float]:
+    size, bits = parse_size("--size", options.get("size", 0)), options.get("bits", 0)
+    if not 0 <= bits <= 32:
+        raise OptionError(f"--bits: {bits} is no number of bits for a weight. Give one such as 4.3.")
+    given = [flag for flag, value in (("--size", size), ("--bits", bits), ("--outtype", outtype != "auto")) if value]
+    if len(given) > 1:
+        raise OptionError(f"{given[0]}: chooses the types, and so does {given[1]}. Give one of them.")
+    return {"size": size, "bits": bits}
 
 
 def _weighted(adapters: Sequence[PathLike] | Mapping[PathLike, float]) -> tuple[tuple[PathLike, float], ...]:
@@ -195,9 +248,10 @@ def _check_kinds(options: Options) -> None:
         raise OptionError(f"{unknown[0]}: is not an option. There are {', '.join(sorted(Options.__optional_keys__))}.")
     for key, value in options.items():
         kinds = _classes(Options.__annotations__[key])
-        if not isinstance(value, kinds) or (isinstance(value, str) and Sequence in kinds):
+        if not isinstance(value, kinds) or (isinstance(value, str) and str not in kinds):
             names = " or ".join(dict.fromkeys(KINDS[kind] for kind in kinds if kind in KINDS))
-            raise OptionError(f"{key}: cannot be {value!r}. Give {names}.")
+            shown = f"a {type(value).__name__}" if key == "token" else repr(value)
+            raise OptionError(f"{key}: cannot be {shown}. Give {names}.")
 
 
 def _tensor_type(pattern: str, name: str) -> tuple[str, str]:
@@ -238,11 +292,11 @@ def checked_pattern(flag: str, pattern: str) -> str:
         raise OptionError(f"{flag}: {pattern} is not a regular expression ({error}). Correct it.") from None
 
 
-def parse_size(size: int | str) -> int:
+def parse_size(flag: str, size: int | str) -> int:
     """In bytes. K, M, G and T are powers of 1000, as in llama.cpp."""
     found = re.fullmatch(r"(\d{1,18}(?:\.\d{1,9})?) ?([KMGT]?)B?", str(size).upper(), re.ASCII)
     if found is None:
-        raise OptionError(f"--split-max-size: {size} is not a size. Give one such as 500M or 48G.")
+        raise OptionError(f"{flag}: {size} is not a size. Give one such as 500M or 48G.")
     return round(float(found[1]) * 1000.0 ** " KMGT".index(found[2] or " "))
 
 

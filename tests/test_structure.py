@@ -9,7 +9,7 @@ import pytest
 import gguf_tools
 from gguf_tools import pipeline
 from gguf_tools.architectures import all_families, find_family, traits_of
-from gguf_tools.options import Options, Reading, Running, Writing
+from gguf_tools.options import HubAccess, Options, Reading, Running, Writing
 from gguf_tools.progress import Watch
 from gguf_tools.storage import Settings
 from tests.support.corpus import LLAMA, ROOT
@@ -55,7 +55,7 @@ def test_a_conversion_loads_one_family():
 
 def test_every_option_has_one_field():
     assert sorted(Options.__annotations__) == sorted(
-        {*vars(Reading()), *vars(Writing())} - {"narrows_f32", "with_towers"}
+        {*vars(Reading()), *vars(Writing()), *vars(HubAccess())} - {"hub", "narrows_f32", "with_towers"}
     )
 
 

@@ -50,9 +50,8 @@ class Stamp:
 
 def _telling(choices: Reading | Writing) -> dict[str, Any]:
     """Streaming changes no byte, and a path has many spellings: the headers and the inputs show what it led to."""
-    return {
-        key: value for key, value in vars(choices).items() if key not in (*PATH_OPTIONS, "stream", "mmproj", "adapters")
-    }
+    silent = *PATH_OPTIONS, "stream", "hub", "mmproj", "adapters"
+    return {key: value for key, value in vars(choices).items() if key not in silent}
 
 
 def _states(paths: Iterable[Path]) -> list[tuple[int, int]]:

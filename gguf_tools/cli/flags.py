@@ -17,9 +17,23 @@ Outtype = Annotated[
     Option(
         metavar="TYPE",
         autocompletion=lambda: list(OUTTYPES),
-        help=f"The type, or mix of types: {', '.join(OUTTYPES)}. 4-bit weights keep their codes where they can.",
+        help=f"The type, or mix of types: {', '.join(OUTTYPES)}. 4-bit weights keep their codes where they can. "
+        "Several, with commas between, are written to the folder OUT from one read.",
     ),
 ]
+Size = Annotated[
+    str,
+    Option("--size", metavar="SIZE", show_default=False, help="Choose the types that err least within, say, 11.5G."),
+]
+Bits = Annotated[float, Option(metavar="N", show_default=False, help="The same, within so many bits a weight.")]
+Runtime = Annotated[
+    str | None,
+    Option("--runtime", metavar="RUNTIME", help="For IQ1, IQ2, IQ3 and TQ types: the folder of a llama.cpp."),
+]
+Card = Annotated[bool, Option("--card", help="Write README.md and SHA256SUMS beside the files, for the hub.")]
+Revision = Annotated[str | None, Option(metavar="NAME", help="The source's branch, tag or commit on the hub.")]
+Subfolder = Annotated[str | None, Option(metavar="PATH", help="Where in its repository the model lies.")]
+CacheDir = Annotated[Path | None, Option(metavar="DIR", help="Where downloads go. By default, the hub's own cache.")]
 Dequantize = Annotated[bool, Option("--dequantize", help="Send every quantized weight to --outtype, NVFP4 too.")]
 Imatrix = Annotated[Path | None, Option(metavar="FILE", help="Weigh rounding errors by llama.cpp's importance matrix.")]
 TensorType = Annotated[
@@ -86,6 +100,10 @@ Json = Annotated[bool, Option("--json", help="Print the result as JSON, and noth
 
 def read_options(
     outtype: Outtype = "auto",
+    size: Size = "0",
+    bits: Bits = 0,
+    runtime: Runtime = None,
+    card: Card = False,
     dequantize: Dequantize = False,
     fp8_as_q8: Fp8AsQ8 = False,
     imatrix: Imatrix = None,
@@ -99,6 +117,9 @@ def read_options(
     adapters: Adapters = None,
     no_mtp: NoMtp = False,
     stream: Stream = False,
+    revision: Revision = None,
+    subfolder: Subfolder = None,
+    cache_dir: CacheDir = None,
     split_max_size: SplitMaxSize = "0",
     split_max_tensors: SplitMaxTensors = 0,
     no_tensor_first_split: NoTensorFirstSplit = False,
@@ -112,12 +133,12 @@ def read_options(
     drop: Drop = None,
     assignments: Set = None,
 ) -> Options:
-    """A flag is the option of its name, but for these few."""
+    """A flag is the option of its name, but for these few. A token has none, because others can read a command line."""
     given = dict(locals())
     given |= {"mtp": not no_mtp, "tensor_first_split": not no_tensor_first_split, "drop": drop or ()}
     given["adapters"] = adapters or ()
     given |= {"tensor_types": parse_tensor_types(tensor_type), "set": parse_assignments(assignments)}
-    return cast(Options, {key: given[key] for key in Options.__annotations__})
+    return cast(Options, {key: given[key] for key in Options.__annotations__ if key != "token"})
 
 
 def with_options(command: Callable[..., None]) -> Callable[..., None]:

@@ -74,7 +74,7 @@ def _search(chunk: Chunk, reader: Reader, out: Array) -> Loss:
         blocks = out[done : done + tensor.type.bytes_for(rows.size)]
         done += len(blocks)
         with reader.frame():
-            error, energy = search(tensor.type, rows, importance, blocks, reader, halvings)
+            error, energy = (tensor.quantizer or search)(tensor.type, rows, importance, blocks, reader, halvings)
         loss = loss.plus(Loss(error * scale**2, energy * scale**2))
     return loss
 

@@ -25,7 +25,7 @@ def convert(
     """From one source to an output for each request. `proceed` sees them all planned, and may leave it at that."""
     policies = [TypePolicy.read(request.writing) for request in requests]
     opened = watch.wait_for(read_source, source, reading)  # headers only: open, recognize, map
-    plans = [watch.wait_for(opened.plans, policy) for policy in policies]
+    plans = [watch.wait_for(opened.plans, policy, running.threads, Watch(cancel=watch.cancel)) for policy in policies]
     outputs = [watch.wait_for(place, opened, reading, *each) for each in zip(plans, requests, strict=True)]
     check_apart(outputs)
     if not proceed(outputs):

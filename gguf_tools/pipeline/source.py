@@ -10,6 +10,7 @@ from gguf_tools.model import PROJECTOR, Model
 from gguf_tools.planning import Plan, TypePolicy, make_plan
 from gguf_tools.planning.adapter import Base, plan_adapter
 from gguf_tools.planning.projector import plan_projector
+from gguf_tools.progress import Watch
 from gguf_tools.sources.adapter import Adapter
 from gguf_tools.sources.hub.fetching import Remote
 from gguf_tools.storage import Blob, Folder, LocalFile
@@ -31,7 +32,7 @@ class Source:
     adapters: Sequence[Adapter] = ()  # that are in the model's weights
     base: Base | None = None  # if only their difference from it is wanted, as an adapter's file
 
-    def plans(self, policy: TypePolicy) -> Plans:
+    def plans(self, policy: TypePolicy, threads: int | None = None, watch: Watch = Watch()) -> Plans:  # noqa: B008
         if self.base:
             return Plans(plan_adapter(self.model, self.base, policy.writing), None)
         if self.model.architecture == PROJECTOR:

@@ -7,7 +7,7 @@ from enum import StrEnum
 from gguf_tools.ggml import TensorType
 from gguf_tools.gguf_file import Entry
 from gguf_tools.storage import StoredTensor
-from gguf_tools.weights import Piece, Weight, matrix_count
+from gguf_tools.weights import Loss, Piece, Weight, matrix_count
 from gguf_tools.weights.new_scales import NewScales
 
 TRIVIAL = 1e-6
@@ -49,6 +49,7 @@ class PlannedTensor:
     new_scales: NewScales | None = None
     importance: StoredTensor | None = None  # of each column, with a row for each matrix
     flag: str = ""  # that decides its type, if not --outtype and --tensor-type
+    quantizer: Callable[..., Loss] | None = None  # in place of `encoders.searches.search`
 
     def __post_init__(self) -> None:
         assert self.fate in FATES[self.method], self.name
