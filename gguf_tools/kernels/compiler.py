@@ -10,7 +10,7 @@ from numba.core import cgutils
 from numba.core.compiler_lock import global_compiler_lock
 
 from gguf_tools.kernels.calling import ALIGNED, CONTIGUOUS, WRITEABLE, Kind
-from gguf_tools.kernels.machine import ENTRY, IMPORTS, target_machine
+from gguf_tools.kernels.machine import ENTRY, EXCEPTION, IMPORTS, target_machine
 from gguf_tools.kernels.target import translate
 
 BYTES, SIZES = cgutils.voidptr_t, cgutils.intp_t.as_pointer()
@@ -53,7 +53,7 @@ def _entry(result: Any) -> Any:
     status, value = context.call_conv.call_function(builder, kernel, returned, kinds, values)
     python.restore_thread(thread)
     with builder.if_then(status.is_error):
-        python.err_set_string("PyExc_RuntimeError", f"{result.fndesc.qualname} raised an exception")
+        python.err_set_string(EXCEPTION, f"{result.fndesc.qualname} raised an exception")
         builder.ret(BYTES(None))
     builder.ret(_pack(context, builder, returned, value))
     return module

@@ -10,11 +10,9 @@ import llvmlite
 from llvmlite import binding as llvm
 
 ENTRY = "gguf_tools_kernel"
-# All that compiled code uses of Python.
-IMPORTS = (
-    *("PyArg_ParseTuple", "Py_BuildValue", "PyEval_SaveThread", "PyEval_RestoreThread"),
-    *("PyErr_SetString", "PyExc_RuntimeError"),
-)
+# All that compiled code uses of Python. LLVM's names are common to the process, so the exception has one of ours.
+IMPORTS = ("PyArg_ParseTuple", "Py_BuildValue", "PyEval_SaveThread", "PyEval_RestoreThread", "PyErr_SetString")
+EXCEPTION = "gguf_tools_exception"
 
 _engines = []  # each owns the memory of a kernel's code
 
@@ -45,6 +43,7 @@ def target_machine() -> Any:
 
 def load(code: bytes) -> Callable[[tuple[Any, ...]], Any]:
     """An object file's entry."""
+    llvm.add_symbol(EXCEPTION, id(RuntimeError))
     for name in IMPORTS:
         llvm.add_symbol(name, ctypes.addressof(ctypes.c_char.in_dll(ctypes.pythonapi, name)))
     empty = llvm.parse_assembly("")

@@ -72,4 +72,6 @@ def test_other_threads_run_meanwhile():
 def test_a_programs_own_numba_works_between_kernels():
     assert kernel(lambda one, two: min(one, two))(1, 2) == 1
     assert numba.njit(lambda one, two: np.full(2, min(one, two)).sum())(3, 4) == 6
+    with pytest.raises(ZeroDivisionError):
+        numba.njit(lambda one: 1 // one)(0)
     assert kernel(lambda one, two: min(one, two) + 1)(1, 2) == 2
