@@ -1,127 +1,154 @@
-"""Encoders for the types of 4 to 6 bits, whose scales are searched for the least error."""
+"""Encoders for the types of 2 to 6 bits, whose scales are searched for the least error."""
 
+from collections.abc import Callable
+from functools import partial
 from itertools import product
-from typing import NamedTuple
+from math import isfinite, lcm
+from typing import Any, NamedTuple
 
+import gguf
 import numpy as np
 
 from gguf_tools import ggml, kernels
+from gguf_tools.encoders.layouts import LAYOUTS
 from gguf_tools.storage import Array, Reader
 from gguf_tools.weights import Loss, OutOfRangeError
-from gguf_tools.weights.floats import INFINITY_BITS, reaches
 from gguf_tools.weights.nvfp4 import LARGEST_SCALE
 
-TOO_LARGE = 0x4F000000  # the bits of 2³¹: no block reaches it, and the squares of anything less are finite
-
-# The trials, which the kernels explain. Each costs one pass over the values.
-REACHES = {4: np.arange(-9, -6.4, 0.25, dtype=np.float32), 5: np.arange(-17, -13.4, 0.25, dtype=np.float32)}
-TRIMS = np.array(list(product((0, -0.3, 0.3, 0.6), repeat=2)), np.float32)
-NUDGES = np.array(list(product((0, -1, 1), (-0.5, 0.5))), np.float32)
-
-
-class Method(NamedTuple):
-    encoder: str  # a method of `_Search`
-    bits: int
-    # Where those bits go, as the arguments of `kernels.blocks.weave`: shift, bits, run and start.
-    weaves: tuple[tuple[int, int, int, int], ...]
-
-
-SEARCHES = {
-    "NVFP4": Method("nvfp4", 4, ((0, 4, 8, 4),)),
-    "Q4_K": Method("with_minimum", 4, ((0, 4, 32, 16),)),
-    "Q5_K": Method("with_minimum", 5, ((0, 4, 32, 48), (4, 1, 32, 16))),
-    "Q6_K": Method("q6_k", 6, ((0, 4, 64, 0), (4, 2, 32, 128))),
-    "Q4_0": Method("symmetric", 4, ((0, 4, 16, 2),)),
-    "Q4_1": Method("affine", 4, ((0, 4, 16, 4),)),
-    "Q5_0": Method("symmetric", 5, ((0, 4, 16, 6),)),
-    "Q5_1": Method("affine", 5, ((0, 4, 16, 8),)),
-}
+LANES = 16  # the sub-blocks in a kernel's tile
 
 
 def search(
     kind: ggml.TensorType, rows: Array, importance: Array | None, out: Array, reader: Reader, halvings: int = 0
 ) -> Loss:
     """Fills `out` with the rows' blocks. `importance` weighs the errors in each column. `halvings` are NVFP4's."""
-    if reaches(rows, TOO_LARGE):
+    layout, blocks = LAYOUTS[kind.name], out.reshape(-1, kind.block_bytes)
+    work = _Search(rows.reshape(-1, layout.sub_block), importance, reader, halvings)
+    loss = Loss(*SEARCHES[kind.name](work))
+    if not isfinite(loss.error + loss.energy):  # for a value or a scale that is not
         raise OutOfRangeError
-    row = SEARCHES[kind.name]
-    work = _Search(kind, rows, importance, out, reader, halvings)
-    getattr(work, row.encoder)(row.bits)
-    for weave in row.weaves:
-        kernels.blocks.weave(work.codes.view(np.uint64), *weave, work.blocks)
-    return work.loss
+    kernels.blocks.write_fields(work.heads, kind.block_values // layout.sub_block, layout.fields, blocks)
+    words = work.codes.view(np.uint64).reshape(len(blocks), -1)
+    for weave in layout.weaves:
+        kernels.blocks.weave(words, *weave, blocks)
+    if layout.fifth_bits:
+        kernels.blocks.gather_fifth_bits(words, layout.fifth_bits, blocks)
+    return loss
+
+
+def _table(numbers: Any) -> Array:
+    return np.array(list(numbers), np.float32)
+
+
+class Levels(NamedTuple):
+    """What codes stand for, before they are scaled."""
+
+    lowest: np.float32
+    highest: np.float32
+    uneven: Array  # all of them, unless they are the whole numbers between
+
+    @classmethod
+    def between(cls, lowest: int, highest: int, uneven: tuple[int, ...] = ()) -> "Levels":
+        return cls(np.float32(lowest), np.float32(highest), _table(uneven))
+
+
+Sums = tuple[float, float]  # of squared errors, and of squared values
 
 
 class _Search:
-    """Each method writes the blocks' scales, and leaves a byte for each code and the loss."""
+    """Each method fills `heads` and `codes`. The kernels explain the arguments."""
 
-    def __init__(
-        self, kind: ggml.TensorType, rows: Array, importance: Array | None, out: Array, reader: Reader, halvings: int
-    ) -> None:
-        self.largest_scale = np.float32(LARGEST_SCALE / 2**halvings)
-        size = 16 if kind in (ggml.Q6_K, ggml.NVFP4) else 32
-        self.reader, self.sub_blocks, self.blocks = reader, rows.reshape(-1, size), out.reshape(-1, kind.block_bytes)
-        lanes = kernels.tiles.LANES
-        count = -(-len(self.sub_blocks) // lanes)
-        self.values, self.weights = reader.array((2, count, size, lanes), np.float32)
-        kernels.tiles.arrange(self.sub_blocks, self.values)
-        if importance is None:
-            self.weights.fill(1)
-        else:
-            kernels.tiles.arrange(importance.reshape(-1, size), self.weights)
-        self.lines = reader.array((2, count * lanes), np.float32)
-        self.lines.fill(0)
-        self.scales, self.offsets = self.lines
-        self.codes = reader.array((len(self.blocks), kind.block_values), np.uint8)
-        self.loss = Loss(0, 0)
+    def __init__(self, sub_blocks: Array, importance: Array | None, reader: Reader, halvings: int) -> None:
+        count, size = sub_blocks.shape
+        padded = count + -count % LANES
+        self.sub_blocks, self.halvings, self.importance = sub_blocks, halvings, _tiles(importance, size)
+        self.values, self.weights, self.pairs = reader.array((3, size, LANES), np.float32)
+        self.lines, self.heads = reader.array((2, padded), np.float32), reader.array((4, padded), np.uint16)
+        self.codes = reader.array((count, size), np.uint8)
 
-    def symmetric(self, bits: int) -> None:
-        lowest = -(1 << (bits - 1))
-        if bits == 4:  # the bias is a quarter as large with each further bit
-            kernels.tiles.favour_large(self.values, self.weights)
-        kernels.fitting.symmetric(self.values, self.weights, np.float32(lowest), REACHES[bits], self.scales)
-        self._finish_small_blocks(bits, lowest, self.scales)
+    def symmetric(self, levels: Levels, reaches: Array, favour: float = 0) -> Sums:
+        self._run(kernels.fitting.symmetric, favour, *levels, reaches)
+        return self._round(levels)
 
-    def affine(self, bits: int) -> None:
-        self._fit_affine(bits, ceiling=2.0**31)
-        self._finish_small_blocks(bits, 0, self.scales, self.offsets)
+    def affine(self, top: int, trims: Array) -> Sums:
+        self._run(kernels.fitting.affine, 0, self.pairs, top, trims)
+        return self._round(Levels.between(0, top))
 
-    def with_minimum(self, bits: int) -> None:
-        self._fit_affine(bits, ceiling=0)
-        units, steps = self.reader.array(self.lines.shape, np.float32), self.reader.array(self.lines.shape, np.uint8)
-        halves, highest = self.reader.array((len(self.scales) // 8, 2), np.uint16), np.float32((1 << bits) - 1)
-        kernels.k_quants.choose_with_minimum(
-            self.values, self.weights, highest, NUDGES, self.lines, units, halves, steps
-        )
-        kernels.k_quants.write_heads(halves, steps, self.blocks)
-        self._round(bits, 0, halves=slice(0, 4))
+    def with_minimum(self, top: int, trims: Array, most: int, nudges: Array, favour: float = 0) -> Sums:
+        self._run(kernels.k_quants.with_minimum, favour, self.pairs, top, trims, np.float32(most), nudges)
+        return self._round(Levels.between(0, top))
 
-    def q6_k(self, bits: int) -> None:
-        units, steps = (
-            self.reader.array(self.scales.shape, np.float32),
-            self.reader.array(self.values.shape[-1:], np.uint8),
-        )
-        kernels.k_quants.choose_q6_k(self.values, self.weights, self.scales, units, steps, self.blocks)
-        self._round(bits, -32, halves=slice(208, 210))
+    def signed(self, levels: Levels, most: int, bias: int, usual: float, trials: Array, favour: float = 0) -> Sums:
+        self._run(kernels.k_quants.signed, favour, *levels, np.float32(most), bias, np.float32(usual), trials)
+        return self._round(levels)
 
-    def nvfp4(self, _bits: int) -> None:
-        kernels.nvfp4_search.choose(self.values, self.weights, self.largest_scale, self.scales)
-        self.loss = Loss(*kernels.nvfp4_search.round_codes(self.sub_blocks, self.scales, self.codes, self.blocks))
+    def fp4(self, smallest_normal: float, fraction_bits: int, largest: float, reach: float, trials: int) -> Sums:
+        scales = np.float32(smallest_normal), fraction_bits, np.float32(largest / 2**self.halvings)
+        self._run(kernels.fp4_search.choose, 0, *scales, np.float32(reach), trials)
+        return kernels.fp4_search.round_codes(self.sub_blocks, self.lines, self.codes)
 
-    def _fit_affine(self, bits: int, ceiling: float) -> None:
-        limits = np.float32((1 << bits) - 1), np.float32(ceiling)
-        kernels.fitting.affine(self.values, self.weights, *limits, TRIMS, self.scales, self.offsets)
+    def _run(self, kernel: Callable[..., None], favour: float, *own: Any) -> None:
+        tile = self.importance, np.float32(favour), self.values, self.weights
+        kernel(self.sub_blocks, *tile, self.lines, self.heads, *own)
 
-    def _finish_small_blocks(self, bits: int, lowest: int, *heads: Array) -> None:
-        for index, numbers in enumerate(heads):
-            kernels.blocks.write_halves(numbers, 2 * index, self.blocks)
-        self._round(bits, lowest, halves=slice(0, 2 * len(heads)))
-        if bits == 5:
-            kernels.blocks.gather_fifth_bits(self.codes.view(np.uint64), 2 * len(heads), self.blocks)
+    def _round(self, levels: Levels) -> Sums:
+        return kernels.tiles.round_codes(self.sub_blocks, self.lines, *levels, self.codes)
 
-    def _round(self, bits: int, lowest: int, halves: slice) -> None:
-        """`halves` is where a block has its fp16 numbers, which must be finite."""
-        if reaches(self.blocks[:, halves].view(np.uint16), INFINITY_BITS["F16"]):
-            raise OutOfRangeError
-        limits = np.float32(lowest), np.float32(lowest + (1 << bits) - 1)
-        self.loss = Loss(*kernels.tiles.round_codes(self.sub_blocks, self.scales, self.offsets, *limits, self.codes))
+
+def _tiles(importance: Array | None, size: int) -> Array:
+    """As many as it takes for a row to end where a tile does."""
+    if importance is None:
+        return np.ones((1, size, LANES), np.float32)
+    rows = np.tile(importance, lcm(len(importance), size * LANES) // len(importance))
+    return np.ascontiguousarray(rows.reshape(-1, LANES, size).swapaxes(1, 2), np.float32)
+
+
+IQ4 = Levels.between(-127, 113, gguf.quants.IQ4_NL.kvalues)
+TRIMS = _table(product((0, -0.3, 0.3, 0.6), repeat=2))
+NUDGES = _table(product((0, -1, 1), (-0.5, 0.5)))
+
+# Each trial costs one pass over the values.
+SEARCHES: dict[str, Callable[[_Search], Sums]] = {
+    "Q2_K": partial(
+        _Search.with_minimum, top=3, trims=_table(product((0, 0.2, 0.45), repeat=2)), most=15, nudges=NUDGES, favour=1
+    ),
+    "Q3_K": partial(
+        _Search.signed,
+        levels=Levels.between(-4, 3),
+        most=31,
+        bias=32,
+        usual=29,
+        favour=1,
+        trials=_table([*((1, k) for k in range(-3, 5)), (-1.1, 0), (-1.2, 0), (-1.3, 0)]),
+    ),
+    "Q4_K": partial(_Search.with_minimum, top=15, trims=TRIMS, most=63, nudges=NUDGES),
+    "Q5_K": partial(_Search.with_minimum, top=31, trims=TRIMS, most=63, nudges=NUDGES),
+    "Q6_K": partial(
+        _Search.signed,
+        levels=Levels.between(-32, 31),
+        most=127,
+        bias=0,
+        usual=120,
+        trials=_table((1, k) for k in range(-2, 10)),
+    ),
+    "Q4_0": partial(
+        _Search.symmetric, levels=Levels.between(-8, 7), reaches=_table(np.arange(-9, -6.4, 0.25)), favour=1
+    ),
+    "Q4_1": partial(_Search.affine, top=15, trims=TRIMS),
+    "Q5_0": partial(_Search.symmetric, levels=Levels.between(-16, 15), reaches=_table(np.arange(-17, -13.4, 0.25))),
+    "Q5_1": partial(_Search.affine, top=31, trims=TRIMS),
+    "IQ4_NL": partial(
+        _Search.symmetric, levels=IQ4, reaches=_table([*range(-139, -110, 4), *range(105, 126, 4)]), favour=1
+    ),
+    "IQ4_XS": partial(
+        _Search.signed,
+        levels=IQ4,
+        most=31,
+        bias=32,
+        usual=30,
+        favour=1,
+        trials=_table([*((1, k) for k in range(-2, 4)), *((-1.12, k) for k in range(-2, 2))]),
+    ),
+    "MXFP4": partial(_Search.fp4, smallest_normal=2.0**-126, fraction_bits=0, largest=2.0**64, reach=8, trials=2),
+    "NVFP4": partial(_Search.fp4, smallest_normal=2.0**-6, fraction_bits=3, largest=LARGEST_SCALE, reach=7, trials=9),
+}

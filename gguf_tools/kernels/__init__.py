@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from gguf_tools.kernels import e4m3_bytes as e4m3_bytes
     from gguf_tools.kernels import fitting as fitting
     from gguf_tools.kernels import floats as floats
+    from gguf_tools.kernels import fp4_search as fp4_search
     from gguf_tools.kernels import fp8 as fp8
     from gguf_tools.kernels import integers as integers
     from gguf_tools.kernels import k_quants as k_quants
@@ -19,7 +20,6 @@ if TYPE_CHECKING:
     from gguf_tools.kernels import nibbles as nibbles
     from gguf_tools.kernels import nvfp4 as nvfp4
     from gguf_tools.kernels import nvfp4_fold as nvfp4_fold
-    from gguf_tools.kernels import nvfp4_search as nvfp4_search
     from gguf_tools.kernels import q8_0 as q8_0
     from gguf_tools.kernels import tiles as tiles
 

@@ -1,8 +1,7 @@
-"""Lays codes and fp16 scales out in ggml's blocks."""
+"""Lays codes and scales out in ggml's blocks, as `encoders.layouts` describes them."""
 
 from numpy import uint64
 
-from gguf_tools.kernels.floats import half_bits, half_value
 from gguf_tools.kernels.jit import Array, kernel, store_word
 
 EACH_BYTE = 0x0101010101010101
@@ -35,9 +34,11 @@ def gather_fifth_bits(words: Array, start: int, out: Array) -> None:
 
 
 @kernel
-def write_halves(numbers: Array, start: int, out: Array) -> None:
-    """One for each block. The numbers are rounded in place."""
-    for block in range(out.shape[0]):
-        half = half_bits(numbers[block])
-        numbers[block] = half_value(half)
-        out[block, start], out[block, start + 1] = half & 0xFF, half >> 8
+def write_fields(heads: Array, count: int, fields: Array, out: Array) -> None:
+    """For blocks of `count` sub-blocks. A byte's fields come from its low bits up."""
+    for field in range(len(fields)):
+        plane, index, shift = uint64(fields[field, 0]), uint64(fields[field, 1]), fields[field, 2] & 15
+        mask, byte, rise = (1 << fields[field, 3]) - 1, uint64(fields[field, 4] >> 3), fields[field, 4] & 7
+        for block in range(len(out)):
+            bits = (heads[plane, uint64(block * count) + index] >> shift) & mask
+            out[block, byte] = out[block, byte] | (bits << rise) if rise else bits

@@ -1,10 +1,13 @@
 """What all searches share.
 
 A search tries many scales on each sub-block, and keeps sums across its values. So that no sum runs across a vector,
-sub-blocks lie side by side in tiles, one to a lane: [tiles, values of a sub-block, 16].
+16 sub-blocks at a time lie side by side in a tile, one to a lane: [values of a sub-block, 16].
+
+A search fills `lines` with each sub-block's scale and offset as they are stored, which are infinite where fp16 cannot
+hold them. It fills `heads` with the bits that store them: [`d`, `dmin`, multiple of `d`, of `dmin`; sub-blocks].
 """
 
-from numpy import float32, inf, int32, uint8
+from numpy import float32, inf, int32, uint8, uint16
 
 from gguf_tools.kernels.jit import Array, inlined, kernel
 from gguf_tools.kernels.vectors import (
@@ -14,113 +17,96 @@ from gguf_tools.kernels.vectors import (
     greater,
     lesser,
     loader,
+    magnitude,
     nearest,
     root,
     store,
     total,
+    transpose,
     view,
     where,
 )
 
 LANES = 16
 NEGLIGIBLE = 1e-20  # far below the smallest fp16, and its inverse is far from overflowing
+LARGEST_HALF = 65504
 
 load, everywhere = loader(LANES), filler(LANES)
 
 
 @inlined
-def magnitude(values: Vector) -> Vector:
-    return view(view(values, int32) & 0x7FFFFFFF, float32)
+def fill_tile(
+    sub_blocks: Array, first: int, importance: Array, favour: float32, values: Array, weights: Array
+) -> tuple[Vector, Vector]:
+    """With the sub-blocks from `first` on. Returns their lowest and highest values. `importance` is tiles that repeat.
 
-
-@inlined
-def store_bytes(array: Array, offset: int, whole_numbers: Vector) -> None:
-    store(array, offset, convert(convert(whole_numbers, int32), uint8))
-
-
-@kernel
-def arrange(sub_blocks: Array, tiles: Array) -> None:
-    """Fills the tiles, starting over when the sub-blocks run out: a row's importance serves every row."""
-    source = 0
-    for tile in range(tiles.shape[0]):
-        for lane in range(LANES):
-            for i in range(0, sub_blocks.shape[1], 8):
-                for k in range(8):
-                    tiles[tile, i + k, lane] = sub_blocks[source, i + k]
-            source = source + 1 if source + 1 < sub_blocks.shape[0] else 0
-
-
-@inlined
-def runs_of(tiles: Array, tile: int) -> range:
-    """For `load`: a run has one value of each of the tile's sub-blocks."""
-    return range(LANES * tile * tiles.shape[1], LANES * (tile + 1) * tiles.shape[1], LANES)
-
-
-@kernel
-def favour_large(values: Array, weights: Array) -> None:
-    """The least squared error clips large values and shrinks the rest, a bias that adds up from layer to layer."""
-    for tile in range(values.shape[0]):
-        energy = everywhere(NEGLIGIBLE)
-        for run in runs_of(values, tile):
-            energy += load(values, run) * load(values, run)
-        inverse = values.shape[1] / energy
-        for run in runs_of(values, tile):
-            store(weights, run, load(weights, run) * root(1 + load(values, run) * load(values, run) * inverse))
-
-
-@inlined
-def bounds(values: Array, tile: int) -> tuple[Vector, Vector]:
-    low, high = everywhere(inf), everywhere(-inf)
-    for run in runs_of(values, tile):
-        value = load(values, run)
-        low, high = lesser(value, low), greater(value, high)
+    The least squared error clips large values and shrinks the rest, a bias that adds up from layer to layer. So a
+    value's weight grows by `favour` times its square, where the squares' mean is 1.
+    """
+    size = len(values)
+    for part in range(0, size, LANES):
+        transpose(sub_blocks, first * size + part, sub_blocks.size - size, values, LANES * part)
+    low, high, energy = everywhere(inf), everywhere(-inf), everywhere(NEGLIGIBLE)
+    start = first * size % importance.size
+    for i in range(size):
+        value = load(values, LANES * i)
+        low, high, energy = lesser(value, low), greater(value, high), energy + value * value
+        store(weights, LANES * i, load(importance, start + LANES * i))
+    if favour:
+        inverse = favour * size / energy
+        for i in range(size):
+            value = load(values, LANES * i)
+            store(weights, LANES * i, load(weights, LANES * i) * root(1 + value * value * inverse))
     return low, high
 
 
 @inlined
-def extreme(values: Array, tile: int) -> Vector:
-    """The value of the largest magnitude."""
-    low, high = bounds(values, tile)
-    return where(magnitude(low) < magnitude(high), high, low)
+def small_float(size: Vector, smallest_normal: float, fraction_bits: int) -> tuple[Vector, Vector]:
+    """The nearest one, and its bits. Adding a far larger number pushes out, and so rounds away, those that it lacks."""
+    least, dropped = everywhere(smallest_normal), 23 - fraction_bits
+    octave = greater(view(view(size, int32) & 0x7F800000, float32), least)
+    large = octave * (1 << dropped)
+    exponent = (view(octave, int32) - view(least, int32)) >> dropped
+    return size + large - large, exponent + view(size + large, int32) - view(large, int32)
 
 
 @inlined
-def inverse_of(scale: Vector) -> Vector:
-    return where(magnitude(scale) < NEGLIGIBLE, 0, 1 / scale)
+def store_half(heads: Array, place: int, number: Vector) -> Vector:
+    """Stores the bits of the nearest fp16, and returns its value."""
+    size, bits = small_float(magnitude(number), 2.0**-14, 10)
+    store(heads, place, convert(where(number < 0, bits | 0x8000, bits), uint16))
+    size = where(size > LARGEST_HALF, inf, size)
+    return where(number < 0, 0 - size, size)
 
 
 @inlined
-def code_of(steps: Vector, lowest: float32, highest: float32) -> Vector:
-    return nearest(lesser(greater(steps, lowest), highest))
-
-
-@inlined
-def error_of(
-    values: Array, weights: Array, tile: int, scale: Vector, offset: Vector, lowest: float32, highest: float32
-) -> Vector:
-    """The weighted squared error of rounding to offset + scale × code."""
-    inverse, error = inverse_of(scale), everywhere(0)
-    for run in runs_of(values, tile):
-        value = load(values, run) - offset
-        miss = value - code_of(value * inverse, lowest, highest) * scale
-        error += miss * miss * load(weights, run)
-    return error
+def level_of(steps: Vector, lowest: float32, highest: float32, uneven: Array) -> Vector:
+    """The nearest level. They are the whole numbers in this range, unless `uneven` lists them."""
+    if not len(uneven):
+        return nearest(lesser(greater(steps, lowest), highest))
+    level = everywhere(lowest)
+    for k in range(1, len(uneven)):
+        level = where(steps + steps > uneven[k - 1] + uneven[k], uneven[k], level)
+    return level
 
 
 @kernel
 def round_codes(
-    values: Array, scales: Array, offsets: Array, lowest: float32, highest: float32, codes: Array
+    sub_blocks: Array, lines: Array, lowest: float32, highest: float32, uneven: Array, codes: Array
 ) -> tuple[float, float]:
-    """Each sub-block's codes, counted from the lowest. Returns the sum of squared errors, and of squared values."""
+    """Each value's level, counted from the lowest. Returns the sum of squared errors, and of squared values."""
     error = energy = everywhere(0)
-    size = values.shape[1]
-    for block in range(values.shape[0]):
-        scale, offset = scales[block], offsets[block]
-        inverse = float32(1) / scale if abs(scale) >= NEGLIGIBLE else float32(0)
+    size = sub_blocks.shape[1]
+    for block in range(len(sub_blocks)):
+        scale, offset = lines[0, block], lines[1, block]
+        inverse = float32(1) / scale if abs(scale) > NEGLIGIBLE else float32(0)
         for run in range(block * size, (block + 1) * size, LANES):
-            value = load(values, run)
-            code = code_of((value - offset) * inverse, lowest, highest)
-            store_bytes(codes, run, code - lowest)
-            miss = value - offset - code * scale
+            value = load(sub_blocks, run)
+            level = level_of((value - offset) * inverse, lowest, highest, uneven)
+            code = everywhere(0) if len(uneven) else level - lowest
+            for k in range(1, len(uneven)):
+                code = where(level < uneven[k], code, k)
+            store(codes, run, convert(convert(code, int32), uint8))
+            miss = value - offset - level * scale
             error, energy = error + miss * miss, energy + value * value
     return total(error), total(energy)

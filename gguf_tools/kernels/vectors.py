@@ -172,6 +172,48 @@ def _of_floats(name: str) -> Any:
 
 nearest = _of_floats("rint")  # whole numbers; halves go to the even one
 root = _of_floats("sqrt")
+magnitude = _of_floats("fabs")
+
+
+def _wide_products(builder: Any, one: Any, two: Any) -> Any:
+    wide = ir.VectorType(ir.IntType(32), one.type.count)
+    return builder.mul(builder.sext(one, wide), builder.sext(two, wide))
+
+
+def _high_product(_: Any, left: Any, right: Any) -> Any:
+    """Of int16: the upper half of each product."""
+
+    def emit(context: Any, builder: Any, one: Any, two: Any) -> Any:
+        products = _wide_products(builder, one, _as_vector(context, builder, two, right, left))
+        return builder.trunc(builder.lshr(products, products.type([16] * left.count)), one.type)
+
+    return _typed(left, (left, right), emit)
+
+
+def _paired_products(_: Any, left: Any, right: Any) -> Any:
+    """Of int16: the sums of neighbouring products, as int32. Like the last, it is one instruction on x86."""
+
+    def emit(_context: Any, builder: Any, one: Any, two: Any) -> Any:
+        products = _wide_products(builder, one, two)
+        return builder.add(*(_shuffle(builder, products, products, range(side, left.count, 2)) for side in (0, 1)))
+
+    return _typed(_Type(types.int32, left.count // 2), (left, right), emit)
+
+
+def _largest_of_each(_: Any, vector: Any, _count: Any) -> Any:
+    """Gives each group of `count` items, a power of two, its largest."""
+
+    def emit(_context: Any, builder: Any, value: Any, count: Any) -> Any:
+        for distance in (1 << power for power in range(vector.count.bit_length() - 1)):
+            others = _shuffle(builder, value, value, [place ^ distance for place in range(vector.count)])
+            is_within = builder.icmp_signed("<", count.type(distance), count)
+            value = builder.select(is_within, _pick(">")(builder, vector, others, value), value)
+        return value
+
+    return _typed(vector, (vector, types.intp), emit)
+
+
+high_product, paired_products, largest_of_each = map(intrinsic, (_high_product, _paired_products, _largest_of_each))
 
 
 # Changes of type and of order.
@@ -255,4 +297,25 @@ def _store(_: Any, array: Any, _offset: Any, vector: Any) -> Any:
     return _typed(types.void, (array, types.intp, vector), emit)
 
 
-store = intrinsic(_store)
+def _transpose(_: Any, source: Any, _start: Any, _last: Any, target: Any, _offset: Any) -> Any:
+    """Of a square of 16 by 16 items, which begins at `start` of a matrix. The row at `last` stands for those beyond."""
+    kind = _Type(source.dtype, 16)
+
+    def emit(context: Any, builder: Any, matrix: Any, start: Any, last: Any, out: Any, offset: Any) -> Any:
+        width = builder.extract_value(context.make_array(source)(context, builder, matrix).shape, 1)
+        rows = []
+        for _ in range(16):
+            rows.append(builder.load(_address(context, builder, source, matrix, start, kind.native), align=1))
+            start = builder.select(builder.icmp_signed("<", start, last), builder.add(start, width), start)
+        for bit in (1, 2, 4, 8):  # exchanges this bit of the row's number and of the column's
+            orders = [[(place & ~bit | side) + 16 * bool(place & bit) for place in range(16)] for side in (0, bit)]
+            rows = [_shuffle(builder, rows[i & ~bit], rows[i | bit], orders[bool(i & bit)]) for i in range(16)]
+        for i, row in enumerate(rows):
+            place = builder.add(offset, offset.type(16 * i))
+            builder.store(row, _address(context, builder, target, out, place, kind.native), align=1)
+        return context.get_dummy_value()
+
+    return _typed(types.void, (source, types.intp, types.intp, target, types.intp), emit)
+
+
+store, transpose = intrinsic(_store), intrinsic(_transpose)

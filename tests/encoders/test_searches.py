@@ -19,7 +19,7 @@ from tests.support.weights import recognized, written
 
 LINEAR = [name for name in SEARCHES if name != "NVFP4"]
 # The largest relative error of rounding to the nearest of a type's levels, on values that fill the range.
-COARSEST = {"Q4": 0.1, "Q5": 0.05, "Q6": 0.025, "NV": 0.12}
+COARSEST = {"Q2": 0.35, "Q3": 0.2, "Q4": 0.1, "Q5": 0.05, "Q6": 0.025, "NV": 0.12, "IQ": 0.1, "MX": 0.2}
 
 
 def dequantized(name, blocks, like):
