@@ -35,20 +35,22 @@ def choose(
     """Among scales that are floats of this kind. The first puts the largest value near `reach`, and so clips it."""
     for first in range(0, len(sub_blocks), LANES):
         low, high = fill_tile(sub_blocks, first, importance, favour, values, weights)
-        scale, _ = small_float(greater(magnitude(low), magnitude(high)) / reach, smallest_normal, fraction_bits)
+        scale, bits = small_float(greater(magnitude(low), magnitude(high)) / reach, smallest_normal, fraction_bits)
         best, least = everywhere(0), everywhere(inf)
         for _trial in range(trials):
             scale = lesser(scale, largest)
             inverse, error = where(scale < NEGLIGIBLE, 0, 1 / scale), everywhere(0)
             for i in range(len(values)):
                 size = magnitude(load(values, LANES * i))
-                miss = size - _e2m1(size * inverse)[0] * scale
+                level, _code = _e2m1(size * inverse)
+                miss = size - level * scale
                 error += miss * miss * load(weights, LANES * i)
             best, least = where(error < least, scale, best), lesser(error, least)
             octave = view(view(scale, int32) & 0x7F800000, float32)
             scale += greater(octave, smallest_normal) / (1 << fraction_bits)  # the next one
         store(lines, first, best)
-        store(heads, first, convert(small_float(best, smallest_normal, fraction_bits)[1], uint16))
+        best, bits = small_float(best, smallest_normal, fraction_bits)
+        store(heads, first, convert(bits, uint16))
 
 
 @kernel

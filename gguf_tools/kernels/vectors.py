@@ -270,9 +270,8 @@ def filler(count: int) -> Any:
 
 def _address(context: Any, builder: Any, kind: Any, array: Any, offset: Any, vector: Any) -> Any:
     assert kind.layout == "C"
-    return builder.bitcast(
-        builder.gep(context.make_array(kind)(context, builder, array).data, [offset]), vector.as_pointer()
-    )
+    data = context.data_model_manager[kind].get(builder, array, "data")
+    return builder.bitcast(builder.gep(data, [offset]), vector.as_pointer())
 
 
 def loader(count: int) -> Any:
@@ -302,7 +301,7 @@ def _transpose(_: Any, source: Any, _start: Any, _last: Any, target: Any, _offse
     kind = _Type(source.dtype, 16)
 
     def emit(context: Any, builder: Any, matrix: Any, start: Any, last: Any, out: Any, offset: Any) -> Any:
-        width = builder.extract_value(context.make_array(source)(context, builder, matrix).shape, 1)
+        width = builder.extract_value(context.data_model_manager[source].get(builder, matrix, "shape"), 1)
         rows = []
         for _ in range(16):
             rows.append(builder.load(_address(context, builder, source, matrix, start, kind.native), align=1))

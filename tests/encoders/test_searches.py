@@ -83,6 +83,8 @@ def test_degenerate_blocks(name):
     values = np.zeros((6, 256), np.float32)
     values[1], values[2], values[3, 77], values[4, :32], values[5] = 3, -3, 24, -1.5, 1e-30
     importance = np.where(np.arange(256) % 32, 1e-6, 1).astype(np.float32)
+    if name.startswith("IQ4"):  # which have no level at zero: the nearest is 1, where the lowest is -127
+        values[3, 64:96] = np.where(values[3, 64:96], 24, 24 / -127)
     for guide in (None, importance):
         np.testing.assert_allclose(ours(name, values, guide)[0], values, rtol=2e-3, atol=1e-5)
 
@@ -97,6 +99,6 @@ def test_small_values_survive_a_subnormal_fp16(name):
 @pytest.mark.parametrize("name", LINEAR)
 def test_a_value_beyond_the_type_is_an_error(name, value):
     values = np.ones((3, 256), np.float32)
-    values[2, 100] = value
+    values[2, 100] = value * (1e11 if name == "MXFP4" and abs(value) == 1e9 else 1)  # its scales are no fp16
     with pytest.raises(OutOfRangeError):
         ours(name, values)
