@@ -10,9 +10,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from gguf_tools.collector import OBJECTS_BETWEEN_COLLECTIONS
 from gguf_tools.errors import ConversionError, OptionError, OutputError
-
-OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 class Interrupted(BaseException):

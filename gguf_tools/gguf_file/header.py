@@ -2,7 +2,7 @@
 
 import io
 import struct
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import chain
 from typing import NamedTuple
 
@@ -52,16 +52,21 @@ def padded(size: int, alignment: int = ALIGNMENT) -> int:
 
 def pack_header(metadata: Metadata, entries: Sequence[Entry]) -> bytes:
     """Everything before the first tensor's data. The tensors follow in order, each padded."""
-    parts = [MAGIC, struct.pack("<IQQ", VERSION, len(entries), len(metadata))]
-    for key, value in metadata.items():
-        parts += _strings([key]), pack(value)
-    offset = 0
+    parts, offset = [pack_keys(metadata, len(entries))], 0
     for entry in entries:
         rank = len(entry.shape)
         parts += _strings([entry.name]), struct.pack(f"<I{rank}QIQ", rank, *entry.shape[::-1], entry.type.id, offset)
         offset += padded(entry.nbytes)
     size = sum(map(len, parts))
     return b"".join([*parts, bytes(padded(size) - size)])
+
+
+def pack_keys(metadata: Mapping[str, Value], tensor_count: int, version: int = VERSION) -> bytes:
+    """Everything before the table of tensors."""
+    parts = [MAGIC, struct.pack("<IQQ", version, tensor_count, len(metadata))]
+    for key, value in metadata.items():
+        parts += _strings([key]), pack(value)
+    return b"".join(parts)
 
 
 def pack(value: Value) -> Packed:

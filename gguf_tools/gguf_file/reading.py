@@ -1,11 +1,9 @@
 """Reads and validates a GGUF header. Values stay packed until they are asked for, so a vocabulary costs little."""
 
-import re
 import struct
 from collections.abc import Mapping
 from dataclasses import dataclass
 from math import prod
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,17 +11,16 @@ from gguf import GGUFValueType as ValueType
 
 from gguf_tools import ggml, limits
 from gguf_tools.errors import SourceError, UnsupportedError
-from gguf_tools.gguf_file.header import ALIGNMENT, MAGIC, NUMBER_TYPES, Packed, Value, pack, padded
-from gguf_tools.storage import Blob, LocalFile, Reader, StoredTensor
+from gguf_tools.gguf_file.header import ALIGNMENT, MAGIC, NUMBER_TYPES, Packed, Value, pack, pack_keys, padded
+from gguf_tools.storage import Blob, Reader, StoredTensor
 from gguf_tools.storage.text import FETCH_AGAIN, check_is_content
 
 DTYPES = {int(kind): dtype for dtype, kind in NUMBER_TYPES.items()}
 TYPES_BY_ID = {kind.id: kind for kind in ggml.TYPES.values()}
-READ_AHEAD = 1 << 20
+LEAST_AHEAD, MOST_AHEAD = 16 << 10, 1 << 20  # most headers are short, and on the hub each read is a request
 MOST_AXES = 4
 
 _U32, _U64 = struct.Struct("<I"), struct.Struct("<Q")
-PART = re.compile(r"(.*)-\d{5}-of-\d{5}\.gguf")
 
 
 class PlacedTensor(NamedTuple):
@@ -63,6 +60,22 @@ class Header:
         return name
 
 
+@dataclass(frozen=True)
+class FileHeader(Header):
+    """Of one file, which may be a part of a model."""
+
+    blob: Blob
+    version: int
+    alignment: int
+    table: bytes  # of its tensors, as the file holds it
+    data_start: int
+
+    def with_keys(self, metadata: Mapping[str, Packed]) -> bytes:
+        """What takes the place of all before `data_start`. Offsets count from there, so the table stays right."""
+        packed = pack_keys(metadata, len(self.tensors), self.version) + self.table
+        return packed.ljust(padded(len(packed), self.alignment), b"\0")
+
+
 def unpack(value: Packed) -> Any:
     """A text, a number or a bool; a list of texts; or a numpy array."""
     (kind,) = _U32.unpack_from(value)
@@ -81,10 +94,11 @@ def unpack(value: Packed) -> Any:
     return texts
 
 
-def read_header(blob: Blob) -> Header:
+def read_header(blob: Blob, any_type: bool = False) -> FileHeader:
+    """With `any_type`, a tensor of a type that is unknown here is let pass, as having no bytes."""
     with Reader() as reader:
         cursor = _Cursor(blob, reader)
-        check_is_content(reader.read(blob, 0, min(64, blob.size)), blob.label)
+        check_is_content(cursor.data, blob.label)
         if blob.size < len(MAGIC) or cursor.take(len(MAGIC)) != MAGIC:
             raise cursor.damaged("is no GGUF file")
         if (version := cursor.number(_U32)) not in (2, 3):
@@ -93,28 +107,30 @@ def read_header(blob: Blob) -> Header:
             )
         tensor_count, key_count = cursor.count(limits.TENSORS, "tensors"), cursor.count(limits.GGUF_KEYS, "keys")
         metadata = {cursor.text(): cursor.value() for _ in range(key_count)}
-        tensors = {tensor.name: tensor for tensor in (cursor.tensor() for _ in range(tensor_count))}
+        table_start = cursor.position
+        tensors = {tensor.name: tensor for tensor in (cursor.tensor(any_type) for _ in range(tensor_count))}
     if (len(tensors), len(metadata)) != (tensor_count, key_count):
         raise cursor.damaged("has a key or a tensor twice")
 
     alignment = Header(blob.label, metadata, {}).get("general.alignment", ALIGNMENT)
     if type(alignment) is not int or alignment.bit_count() != 1 or alignment < 0:
         raise cursor.damaged("has an alignment that is no power of two")
-    start, expected = padded(cursor.position, alignment), 0
+    start, expected, is_exact = padded(cursor.position, alignment), 0, True
     for name, tensor in tensors.items():
-        if tensor.offset != expected:
+        if tensor.offset < expected or (is_exact and tensor.offset > expected):
             raise cursor.damaged(f"has a gap or an overlap before the data of {name}")
-        if start + expected + tensor.nbytes > blob.size:
+        if start + tensor.offset + tensor.nbytes > blob.size:
             raise cursor.damaged(f"is cut short at {blob.size:,} bytes, in the data of {name}")
-        tensors[name] = tensor._replace(offset=start + expected)
-        expected += padded(tensor.nbytes, alignment)
-    return Header(blob.label, metadata, tensors)
+        tensors[name] = tensor._replace(offset=start + tensor.offset)
+        expected, is_exact = tensor.offset + padded(tensor.nbytes, alignment), tensor.type.id in TYPES_BY_ID
+    table = bytes(cursor.data[table_start : cursor.position])
+    return FileHeader(blob.label, metadata, tensors, blob, version, alignment, table, min(start, blob.size))
 
 
 class _Cursor:
     def __init__(self, blob: Blob, reader: Reader) -> None:
         self.blob, self.reader = blob, reader
-        self.data = bytearray()
+        self.data = reader.read(blob, 0, min(LEAST_AHEAD, blob.size))
         self.position = 0
         self.texts_left = limits.JSON_VALUES
 
@@ -150,16 +166,16 @@ class _Cursor:
             raise self.damaged(f"has a value of the unknown type {kind}")
         return Packed(self.data[start : self.position])
 
-    def tensor(self) -> PlacedTensor:
+    def tensor(self, any_type: bool) -> PlacedTensor:
         name, rank = self.text(), self.number(_U32)
         if rank > MOST_AXES:
             raise self.damaged(f"gives {name} {rank} dimensions")
         *sides, number, offset = struct.unpack(f"<{rank}QIQ", self.take(8 * rank + 12))
-        if number not in TYPES_BY_ID:
+        if number not in TYPES_BY_ID and not any_type:
             raise UnsupportedError(
                 f"{self.blob.label}: stores {name} in the unknown type {number}. Try a newer gguf-tools."
             )
-        shape, kind = tuple(sides[::-1]) or (1,), TYPES_BY_ID[number]
+        shape, kind = tuple(sides[::-1]) or (1,), TYPES_BY_ID.get(number) or ggml.TensorType("unknown", number, 1, 0)
         if not prod(shape) or not kind.fits(shape[-1]):
             raise self.damaged(f"gives {name} the shape {list(shape)}, which is empty or not whole blocks of {kind}")
         if max(shape) > limits.WIDTH:
@@ -187,44 +203,10 @@ class _Cursor:
         if end > limits.HEADER_BYTES:
             raise self.damaged(f"has a header past the limit of {limits.HEADER_BYTES >> 20} MB")
         if end > len(self.data):
-            self.data += self.reader.read(
-                self.blob, len(self.data), min(end + READ_AHEAD, self.blob.size) - len(self.data)
-            )
+            stop = min(end + min(len(self.data), MOST_AHEAD), self.blob.size)
+            self.data += self.reader.read(self.blob, len(self.data), stop - len(self.data))
 
 
 def stated(metadata: Mapping[str, Value], key: str, default: Any = None) -> Any:
     """A value as a file would give it, whether it was read from one or is yet to be written."""
     return unpack(pack(metadata[key])) if key in metadata else default
-
-
-def is_gguf(path: Path) -> bool:
-    """By its name or its first bytes."""
-    try:
-        if not path.is_file():
-            return False
-        with path.open("rb") as file:
-            return path.suffix == ".gguf" or file.read(len(MAGIC)) == MAGIC
-    except (OSError, ValueError):
-        return False
-
-
-def read_file(path: Path) -> Header:
-    """The whole model, given any of its parts, as if it had never been split."""
-    header = read_header(LocalFile(path))
-    count = header.get("split.count", 1)
-    if type(count) is not int or not 0 <= count <= limits.SHARDS:
-        raise SourceError(f"{path}: has a split.count that cannot be. Download it again.")
-    parts = [header]
-    if count > 1:
-        named = PART.fullmatch(path.name)
-        if named is None:
-            raise SourceError(f"{path}: is one of {count} parts. Name them as NAME-00001-of-{count:05}.gguf and so on.")
-        paths = (path.with_name(f"{named[1]}-{number:05}-of-{count:05}.gguf") for number in range(1, count + 1))
-        parts = [header if part == path else read_header(LocalFile(part)) for part in paths]
-
-    tensors = {name: tensor for part in parts for name, tensor in part.tensors.items()}
-    stated = parts[0].get("split.tensors.count", len(tensors))
-    if type(stated) is not int or not len(tensors) == stated == sum(len(part.tensors) for part in parts):
-        raise SourceError(f"{path}: its parts do not hold the tensors of one model. Download them all again.")
-    metadata = {key: value for key, value in parts[0].metadata.items() if not key.startswith("split.")}
-    return Header(str(path), metadata, tensors)

@@ -5,10 +5,10 @@ from math import prod
 from typing import TypeVar
 
 from gguf_tools import ggml
-from gguf_tools.gguf_file.header import Entry
-from gguf_tools.gguf_file.reading import PlacedTensor
-from gguf_tools.storage import Array, Reader
-from gguf_tools.storage.tensor import as_float32
+from gguf_tools.gguf_file.header import ALIGNMENT, Entry
+from gguf_tools.gguf_file.reading import Header, PlacedTensor
+from gguf_tools.storage import Array, MemoryBlob, Reader
+from gguf_tools.storage.tensor import as_float32, load_together
 from gguf_tools.weights import matrix_count
 
 # A side tensor's suffix, and the field of a matrix that it stands for.
@@ -35,3 +35,14 @@ def is_stray_scale(name: str, tensors: Collection[str]) -> bool:
 
 def read_side(side: PlacedTensor, reader: Reader) -> Array:
     return as_float32(side.stored.load(reader), side.type.name).ravel()
+
+
+def with_sides_in_memory(header: Header) -> Header:
+    """Over a network, they had better be fetched once, and side by side."""
+    tensors = dict(header.tensors)
+    sides = [tensor.stored for name, tensor in tensors.items() if weight_beside(name, tensors)]
+    with Reader() as reader:
+        for side, values in load_together(sides, reader, remote_gap=ALIGNMENT):
+            blob = MemoryBlob(side.blob.label, values.tobytes())
+            tensors[side.name] = tensors[side.name]._replace(blob=blob, offset=0)
+    return Header(header.label, header.metadata, tensors)

@@ -93,6 +93,8 @@ def _with_tokenizer_problems(folder: Folder, config: Settings, family: Family, r
     try:
         yield
     except (SourceError, UnsupportedError) as refusal:
+        if refusal.retryable:
+            raise
         problems = Problems()
         problems.add(refusal)
         text = config.values.get("text_config")

@@ -9,9 +9,10 @@ import gguf
 
 from gguf_tools.architectures import traits_of
 from gguf_tools.architectures.parts.mtp import NOT_WANTED, without_mtp
+from gguf_tools.collector import rare_collections
 from gguf_tools.errors import OptionError
 from gguf_tools.gguf_file import is_gguf, read_file
-from gguf_tools.gguf_file.reading import PART
+from gguf_tools.gguf_file.parts import PART
 from gguf_tools.metadata.card import Card
 from gguf_tools.metadata.overrides import apply_overrides
 from gguf_tools.metadata.provenance import provenance
@@ -31,6 +32,7 @@ CHECKPOINT_OPTIONS = ("set", "drop", "tokenizer", "pre_tokenizer", "architecture
 TYPE_IN_NAME = re.compile(r"(?i)(?<=.)([-._]([IT]?Q\d(_[0-9A-Z]{1,3})*|B?F16|F32|NVFP4|F8_E4M3|MXFP4(_MOE)?))+$")
 
 
+@rare_collections()
 def read_source(
     source: PathLike | InMemory, reading: Reading, recognize: Recognize = recognize, with_tokenizer: bool = True
 ) -> Source:

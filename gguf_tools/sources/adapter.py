@@ -55,7 +55,9 @@ def last_save(folder: Folder) -> Folder:
 
 def open_adapter(folder: Folder, share: float = 1.0) -> Adapter:
     if ADAPTER not in folder:
-        raise SourceError(f"{folder.label}: has no {ADAPTER}, so it is no adapter. Give the folder that PEFT saved.")
+        raise SourceError(
+            f"{folder.label}: has no {ADAPTER}, so it is no adapter. Give the folder that PEFT saved.", code="not_found"
+        )
     with Reader() as reader:
         if SAFETENSORS in folder:
             shard = read_header(folder.files[SAFETENSORS], reader)
@@ -65,7 +67,9 @@ def open_adapter(folder: Folder, share: float = 1.0) -> Adapter:
 
             shard = read_pickled(folder.files[PICKLED], reader)
         else:
-            raise SourceError(f"{folder.label}: has an {ADAPTER}, but no {SAFETENSORS}. Finish the download.")
+            raise SourceError(
+                f"{folder.label}: has an {ADAPTER}, but no {SAFETENSORS}. Finish the download.", code="not_found"
+            )
     return Adapter(folder, folder.read_settings(ADAPTER), {tensor.name: tensor for tensor in shard.tensors}, share)
 
 
@@ -78,14 +82,16 @@ def named_base(adapter: Adapter, stream: bool) -> Folder:
         if not adapter.folder.repo and os.path.isfile(path / "config.json"):  # a stranger's names no file of ours
             return local_folder(path)
     if not is_hub_id(name):
-        raise SourceError(f"{ADAPTER}: names the base {name}, which is no model on this machine. {GIVE_BASE}")
+        raise SourceError(
+            f"{ADAPTER}: names the base {name}, which is no model on this machine. {GIVE_BASE}", code="not_found"
+        )
     if BITSANDBYTES.search(name):
         raise bitsandbytes_refusal(name)
     try:
         return open_folder(f"{name}@{adapter.config.text('revision', 'main')}", stream)
     except SourceError as error:
         raise SourceError(
-            f"{ADAPTER}: names the base {name}, which cannot be read. {GIVE_BASE}", *error.args
+            f"{ADAPTER}: names the base {name}, which cannot be read. {GIVE_BASE}", *error.args, code=error.code
         ) from error
 
 
@@ -93,7 +99,8 @@ def bitsandbytes_refusal(name: str) -> SourceError:
     original = BITSANDBYTES.sub("", name)
     return SourceError(
         f"{name}: is the adapter's base, and a bitsandbytes copy of another model. Give that model with --base"
-        + (f", which is probably {original}." if original != name else ".")
+        + (f", which is probably {original}." if original != name else "."),
+        code="unsupported",
     )
 
 

@@ -39,7 +39,8 @@ def read_config(folder: Folder, overrides: Mapping[str, Any]) -> Settings:
     name = PARAMS if is_consolidated(folder) else "config.json"
     if name not in folder:
         raise SourceError(
-            f"{folder.label}: has no config.json. Give the folder that holds it and the safetensors files."
+            f"{folder.label}: has no config.json. Give the folder that holds it and the safetensors files.",
+            code="not_found",
         )
     values = dict(folder.read_settings(name).values)
     for key, value in overrides.items():

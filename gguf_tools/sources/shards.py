@@ -45,7 +45,9 @@ def read_tensors(folder: Folder) -> tuple[dict[str, StoredTensor], list[Settings
         for shard in shards:
             try:
                 if shard not in folder:
-                    raise SourceError(f"{shard}: is missing from {folder.label}. Finish the download.")
+                    raise SourceError(
+                        f"{shard}: is missing from {folder.label}. Finish the download.", code="not_found"
+                    )
                 content = read(folder.files[shard], reader)
                 notes.append(content.notes)
                 for tensor in content.tensors:
@@ -80,7 +82,9 @@ def _check_is_same_save(
     """Saving in shards leaves an earlier single file in place, and the other way round. Nothing says which is meant."""
     try:
         others = sorted(read().tensors, key=lambda tensor: tensor.nbytes)
-    except SourceError:  # such as a pointer that was never fetched
+    except SourceError as error:  # such as a pointer that was never fetched
+        if error.retryable:
+            raise
         return
     if not all(other.name in tensors and other.equals(tensors[other.name], reader) for other in others):
         raise SourceError(
@@ -178,4 +182,6 @@ def _no_weights(folder: Folder) -> ConversionError:
             f"{folder.label}: has pickled files, but neither safetensors weights nor a {PICKLED}. "
             "Finish the download, or save the model again with transformers."
         )
-    return SourceError(f"{folder.label}: has no .safetensors weights. Finish the download, or give another folder.")
+    return SourceError(
+        f"{folder.label}: has no .safetensors weights. Finish the download, or give another folder.", code="not_found"
+    )

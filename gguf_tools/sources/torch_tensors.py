@@ -91,6 +91,8 @@ def _guard(name: str, tensor: torch.Tensor) -> Callable[[], None]:
 
     def check() -> None:
         if version() != seen:
-            raise SourceError(f"{name}: changed while it was being read. Pause the training while it is converted.")
+            raise SourceError(
+                f"{name}: changed while it was being read. Pause the training while it is converted.", code="changed"
+            )
 
     return check

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import Protocol
 
-from gguf_tools.errors import SourceError
+from gguf_tools.errors import Code, SourceError
 
 
 class Stream(Protocol):
@@ -48,7 +48,9 @@ class LocalFile:
         state = self._state()
         self._seen = self._seen or state
         if state != self._seen:
-            raise SourceError(f"{self.label}: changed while it was being read. Convert again once it is complete.")
+            raise SourceError(
+                f"{self.label}: changed while it was being read. Convert again once it is complete.", code="changed"
+            )
 
     def _state(self) -> tuple[int, ...]:
         try:
@@ -72,5 +74,10 @@ class MemoryBlob:
 def unreadable(blob: Blob, error: Exception) -> SourceError:
     return SourceError(
         f"{blob.label}: cannot be read ({getattr(error, 'strerror', None) or error}). "
-        "Check the file, its permissions and its disk, or download it again."
+        "Check the file, its permissions and its disk, or download it again.",
+        code=code_of_unreadable(error),
     )
+
+
+def code_of_unreadable(error: Exception) -> Code:
+    return "not_found" if isinstance(error, FileNotFoundError | NotADirectoryError) else "unreadable"

@@ -88,7 +88,8 @@ class Reader:
                 count = stream.readinto(rest)
                 if not count:
                     raise SourceError(
-                        f"{blob.label}: shrank while it was being read. Convert again once it is complete."
+                        f"{blob.label}: shrank while it was being read. Convert again once it is complete.",
+                        code="changed",
                     )
                 rest = rest[count:]
         except OSError as error:

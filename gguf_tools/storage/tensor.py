@@ -90,12 +90,14 @@ def as_float32(stored: Array, dtype: str) -> Array:
         return stored.astype(np.float32, copy=False)
 
 
-def load_together(tensors: Iterable[StoredTensor], reader: Reader) -> Iterator[tuple[StoredTensor, Array]]:
+def load_together(
+    tensors: Iterable[StoredTensor], reader: Reader, remote_gap: int = NEARBY_REMOTE_BYTES
+) -> Iterator[tuple[StoredTensor, Array]]:
     """Many small tensors, flat, with one read for those that lie close together."""
     runs: list[list[StoredTensor]] = []
     end = 0
     for tensor in sorted(tensors, key=lambda tensor: (tensor.blob.label, tensor.offset)):
-        gap = NEARBY_REMOTE_BYTES if is_remote(tensor.blob) else NEARBY_BYTES
+        gap = remote_gap if is_remote(tensor.blob) else NEARBY_BYTES
         near = runs and tensor.blob is runs[-1][0].blob and end <= tensor.offset < end + gap
         if not near or tensor.offset - runs[-1][0].offset > COMPARED_BYTES:
             runs.append([])

@@ -6,6 +6,7 @@ from dataclasses import replace
 from gguf_tools.checks.contents import AdapterContents, ProjectorContents
 from gguf_tools.checks.inspection.projectors import describe_towers
 from gguf_tools.checks.verdicts import Contents, Judged, all_verdicts
+from gguf_tools.collector import rare_collections
 from gguf_tools.errors import SourceError, UnsupportedError
 from gguf_tools.findings import InspectedTensor, Inspection
 from gguf_tools.gguf_file import Entry
@@ -18,11 +19,14 @@ from gguf_tools.targets.tokenizers import tokenizer_of
 from gguf_tools.weights import Piece
 
 
+@rare_collections()
 def inspect_checkpoint(path: PathLike, choices: Choices) -> Inspection:
     policy = TypePolicy.read(choices.writing)
     try:
         source = read_source(path, choices.reading)
-    except (SourceError, UnsupportedError):  # the weights can be judged without a tokenizer
+    except (SourceError, UnsupportedError) as error:  # the weights can be judged without a tokenizer
+        if error.retryable:
+            raise
         source = read_source(path, choices.reading, with_tokenizer=False)
     plan, beside = source.plans(policy)
     projector = _inspect(source, beside, choices.writing.target) if beside else None
