@@ -6,7 +6,7 @@ from pathlib import Path
 
 from gguf_tools.gguf_file import Metadata
 from gguf_tools.options import Reading
-from gguf_tools.sources.checkpoint import without_url
+from gguf_tools.sources.hub.names import without_url
 from gguf_tools.storage import Folder
 from gguf_tools.storage.text import as_utf8
 from gguf_tools.version import __version__
@@ -18,6 +18,8 @@ def provenance(folder: Folder, reading: Reading) -> Metadata:
         keys["general.source.huggingface.repository"] = folder.repo
     if folder.revision:
         keys["gguf_tools.source.revision"] = folder.revision
+    if folder.repo and folder.subfolder:
+        keys["gguf_tools.source.subfolder"] = folder.subfolder
     overrides = [f"--set {key}={json.dumps(value)}" for key, value in reading.set.items()]
     overrides += [f"--drop {pattern}" for pattern in reading.drop]
     if reading.architecture:

@@ -19,7 +19,7 @@ from gguf_tools.architectures import (
 )
 from gguf_tools.architectures.scope import stand_in
 from gguf_tools.errors import ConversionError, OptionError, UnsupportedError
-from gguf_tools.gguf_file import Metadata, read_file
+from gguf_tools.gguf_file import Metadata
 from gguf_tools.metadata.card import read_card
 from gguf_tools.metadata.provenance import provenance
 from gguf_tools.model import MERGE_IT, Model
@@ -66,7 +66,7 @@ def _on_a_checkpoint(origin: Origin, reading: Reading) -> tuple[Base, Model]:
 
 def _on_a_file(origin: Origin, reading: Reading) -> tuple[Base, Model]:
     assert origin.file
-    header = read_file(origin.file)
+    header = origin.file.header
     file = read_gguf_model(header, traits_of(header.architecture))
     family, config = family_of_file(file, header.label)
     adapted = _adapted(family, _stand_ins(family, config), origin, config, reading)[1]

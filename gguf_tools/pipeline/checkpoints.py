@@ -17,7 +17,7 @@ from gguf_tools.options import Reading
 from gguf_tools.pipeline.origin import Origin
 from gguf_tools.pipeline.source import Source
 from gguf_tools.schemes import QuantizationConfig, check_marks, read_quantization_config
-from gguf_tools.sources import open_checkpoint, open_folder, read_config
+from gguf_tools.sources import for_other_models, open_checkpoint, open_folder, read_config
 from gguf_tools.sources.adapter import with_files_of
 from gguf_tools.storage import Blob, Folder, Settings, StoredTensor
 from gguf_tools.tokenizer import Tokenizer, TokenizerFiles
@@ -81,7 +81,7 @@ def read_weights(
 
 def _read_tokenizer(folder: Folder, config: Settings, family: Family, size: int, reading: Reading) -> Tokenizer:
     elsewhere = reading.tokenizer
-    home = open_folder(elsewhere, reading.stream) if elsewhere else folder
+    home = open_folder(elsewhere, reading.stream, for_other_models(reading.hub)) if elsewhere else folder
     files = TokenizerFiles.open(home, config, reading.pre_tokenizer, folder)
     tokenizer = family.tokenizer(replace(files, generates=family.generates(folder, config)), size)
     return replace(tokenizer, warnings=[*tokenizer.warnings, *home.notes]) if elsewhere else tokenizer

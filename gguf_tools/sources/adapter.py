@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from gguf_tools.errors import OptionError, SourceError
-from gguf_tools.options import InMemory, is_hub_id
+from gguf_tools.options import HubAccess, InMemory, is_hub_id
 from gguf_tools.sources.checkpoint import open_folder
 from gguf_tools.sources.local import ADAPTER, local_folder
 from gguf_tools.sources.memory import LABEL, need_torch
@@ -73,7 +73,7 @@ def open_adapter(folder: Folder, share: float = 1.0) -> Adapter:
     return Adapter(folder, folder.read_settings(ADAPTER), {tensor.name: tensor for tensor in shard.tensors}, share)
 
 
-def named_base(adapter: Adapter, stream: bool) -> Folder:
+def named_base(adapter: Adapter, stream: bool, hub: HubAccess) -> Folder:
     """The one that its config names: a path from here or from beside the adapter, or a hub id."""
     name = adapter.config.text("base_model_name_or_path", "")
     if not name or "\0" in name:
@@ -88,7 +88,7 @@ def named_base(adapter: Adapter, stream: bool) -> Folder:
     if BITSANDBYTES.search(name):
         raise bitsandbytes_refusal(name)
     try:
-        return open_folder(f"{name}@{adapter.config.text('revision', 'main')}", stream)
+        return open_folder(f"{name}@{adapter.config.text('revision', 'main')}", stream, hub)
     except SourceError as error:
         raise SourceError(
             f"{ADAPTER}: names the base {name}, which cannot be read. {GIVE_BASE}", *error.args, code=error.code

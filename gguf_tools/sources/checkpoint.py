@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gguf_tools.errors import SourceError
-from gguf_tools.options import HUB_ID, InMemory, PathLike, is_hub_id, is_url
+from gguf_tools.errors import OptionError, SourceError, some_of
+from gguf_tools.options import HubAccess, InMemory, PathLike
 from gguf_tools.sources.consolidated import PARAMS, as_config, is_consolidated, with_usual_scales, with_usual_tokenizer
+from gguf_tools.sources.hub.names import hub_name, inner_path, surely_on_hub
 from gguf_tools.sources.local import ADAPTER, local_folder
 from gguf_tools.sources.memory import memory_folder
 from gguf_tools.sources.module_folders import module_tensors
@@ -38,10 +39,10 @@ def read_config(folder: Folder, overrides: Mapping[str, Any]) -> Settings:
     """`overrides` has dotted keys, such as rope_parameters.factor."""
     name = PARAMS if is_consolidated(folder) else "config.json"
     if name not in folder:
-        raise SourceError(
-            f"{folder.label}: has no config.json. Give the folder that holds it and the safetensors files.",
-            code="not_found",
-        )
+        way_out = "Give the folder that holds it and the safetensors files."
+        if files := sorted(name for name in folder.files if name.endswith(".gguf")):
+            way_out += f" For a GGUF file, add its name: {some_of(files)}."
+        raise SourceError(f"{folder.label}: has no config.json. {way_out}", code="not_found")
     values = dict(folder.read_settings(name).values)
     for key, value in overrides.items():
         *path, leaf = key.split(".")
@@ -54,22 +55,25 @@ def read_config(folder: Folder, overrides: Mapping[str, Any]) -> Settings:
     return as_config(Settings(values, name)) if name == PARAMS else Settings(values, name)
 
 
-def open_folder(source: PathLike | InMemory, stream: bool = False) -> Folder:
-    if isinstance(source, InMemory):
-        return memory_folder(source)
-    if isinstance(source, str) and (is_url(source) or is_hub_id(source)):  # a Path never is either
+def open_folder(source: PathLike | InMemory, stream: bool, hub: HubAccess) -> Folder:
+    """For anything but the source itself, give `for_other_models(hub)`."""
+    if name := hub_name(source, hub):
         from gguf_tools.sources.hub.repository import hub_folder
 
-        return with_usual_tokenizer(hub_folder(without_url(source), keep=not stream))
-    if isinstance(source, str) and HUB_ID.fullmatch(source) and not os.path.lexists(source):
-        raise SourceError(f"{source}: does not exist. Check the path; if it is a model on the hub, give {source}@main.")
-    return with_usual_tokenizer(local_folder(Path(source)))
+        return with_usual_tokenizer(hub_folder(name, hub, keep=not stream))
+    if hub.revision:
+        raise OptionError("--revision: is for a model on the hub, but the source is on this machine. Leave it out.")
+    if isinstance(source, InMemory):
+        if hub.subfolder:
+            raise OptionError("--subfolder: is for a folder, but the source is in memory. Leave it out.")
+        return memory_folder(source)
+    if isinstance(source, str) and not os.path.lexists(source) and (plain := surely_on_hub(source)):
+        raise SourceError(
+            f"{source}: does not exist. Check the path; if it is on the hub, give {plain}.", code="not_found"
+        )
+    return with_usual_tokenizer(local_folder(Path(source), inner_path(hub.subfolder)))
 
 
-def without_url(source: PathLike) -> str:
-    """A hub page's address becomes its id, so that both give the same file."""
-    if isinstance(source, str) and is_url(source):
-        from gguf_tools.sources.hub.pages import id_of_page
-
-        return id_of_page(source)
-    return os.fspath(source)
+def for_other_models(hub: HubAccess) -> HubAccess:
+    """A base, an adapter or a tokenizer shares the source's token and cache, but not its place."""
+    return HubAccess(hub.token, hub.cache_dir)

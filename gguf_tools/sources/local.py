@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from gguf_tools.errors import SourceError, some_of
@@ -15,25 +16,35 @@ ADAPTER = "adapter_config.json"
 CACHED_REPO = re.compile(r"models--(?:(.+?)--)?(.+)")
 
 
-def local_folder(path: Path) -> Folder:
-    """`path` may also be a file in the folder, or a repository in the hub's cache."""
+def local_folder(path: Path, inner: str = "") -> Folder:
+    """`path` may also be a file in the folder, or a repository in the hub's cache. `inner` leads on from there."""
     try:
+        top = _snapshot(path) if path.is_dir() else path.parent
+        path = (top if path.is_dir() else path) / inner
         if not path.exists():
-            raise SourceError(f"{path}: does not exist. Give the folder that holds config.json and the weights.")
-        folder = _snapshot(path) if path.is_dir() else path.parent
+            raise SourceError(
+                f"{path}: does not exist. Give the folder that holds config.json and the weights.", code="not_found"
+            )
+        folder = path if path.is_dir() else path.parent
         files = _list(folder) | {f"{TEMPLATES}/{name}": file for name, file in _list(folder / TEMPLATES).items()}
         files |= {name: LocalFile(file) for name, file in module_files(folder).items()}
         notes = adapter_notes(as_utf8(found.parent.name) for found in sorted(folder.glob(f"*/{ADAPTER}")))
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", None) or error
-        raise SourceError(f"{path}: cannot be read ({cause}). Check the path and its permissions.") from error
+        raise SourceError(
+            f"{path}: cannot be read ({cause}). Check the path and its permissions.", code="unreadable"
+        ) from error
 
-    place = Path(os.path.abspath(folder))
-    chosen = as_utf8(path.name) if ".safetensors" in path.suffixes and path.is_file() else None
+    place, chosen = Path(os.path.abspath(top)), weights_file(as_utf8(path.name)) if path.is_file() else None
+    found = Folder(str(folder), as_utf8(place.name), files, chosen=chosen, notes=notes)
     if place.parent.name == "snapshots" and (cached := CACHED_REPO.fullmatch(as_utf8(place.parent.parent.name))):
-        repo = "/".join(filter(None, cached.groups()))
-        return Folder(str(folder), cached[2], files, repo, as_utf8(place.name), chosen, notes)
-    return Folder(str(folder), as_utf8(place.name), files, chosen=chosen, notes=notes)
+        found = replace(found, name=cached[2], repo="/".join(filter(None, cached.groups())), revision=found.name)
+    return found.under("/".join(map(as_utf8, folder.relative_to(top).parts)))
+
+
+def weights_file(name: str) -> str | None:
+    """Any other file that the user points at only stands for its folder."""
+    return name if ".safetensors" in Path(name).suffixes else None
 
 
 def adapter_notes(subfolders: Iterable[str]) -> tuple[str, ...]:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -25,11 +25,16 @@ class Folder:
     revision: str | None = None
     chosen: str | None = None  # the weights file that the user pointed at, if any
     notes: Sequence[str] = ()  # what the user should hear of where it came from; reading files may add to them
+    subfolder: str = ""  # of the source, where the files are in one
 
     @classmethod
     def of_file(cls, path: str | os.PathLike[str]) -> "Folder":
         """One file that the user named. It is listed under its path."""
         return cls(os.fspath(path), "", {os.fspath(path): LocalFile(Path(path))})
+
+    def under(self, subfolder: str) -> "Folder":
+        """A subfolder's own name, such as int4, would not say which model it is."""
+        return replace(self, name="-".join([self.name, *filter(None, subfolder.split("/"))]), subfolder=subfolder)
 
     def __contains__(self, name: str) -> bool:
         return name in self.files

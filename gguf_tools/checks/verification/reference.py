@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from gguf_tools.architectures.scope import stand_in
 from gguf_tools.checks.contents import is_adapter_file
@@ -12,7 +11,7 @@ from gguf_tools.checks.verification.schemes import reread
 from gguf_tools.checks.verification.values import decoded, file_weights
 from gguf_tools.errors import OptionError
 from gguf_tools.findings import Fault
-from gguf_tools.gguf_file import Header, is_gguf, read_file
+from gguf_tools.gguf_file import Header
 from gguf_tools.model import PROJECTOR, Fallback, Model
 from gguf_tools.options import Choices, PathLike, Reading, Writing
 from gguf_tools.pipeline import read_source
@@ -20,8 +19,9 @@ from gguf_tools.planning import TypePolicy
 from gguf_tools.planning.adapter import plan_adapter
 from gguf_tools.planning.projector import projector_type_of, with_class_token
 from gguf_tools.progress import Watch
-from gguf_tools.sources import open_folder
+from gguf_tools.sources import for_other_models, open_folder
 from gguf_tools.sources.adapter import is_adapter, last_save
+from gguf_tools.sources.gguf_files import names_gguf, open_gguf
 from gguf_tools.sources.hub.fetching import download
 from gguf_tools.sources.local import ADAPTER
 from gguf_tools.targets.adapters import DIVIDED
@@ -52,34 +52,41 @@ class Reference:
 
 def as_the_file_implies(source: PathLike, choices: Choices, file: Header) -> Choices:
     """A whole model that was made from an adapter is a merge."""
-    if is_adapter_file(file) or not isinstance(source, str | os.PathLike) or is_gguf(Path(source)):
+    if is_adapter_file(file) or not isinstance(source, str | os.PathLike) or names_gguf(source, choices.reading.hub):
         return choices
     was_merged = "gguf_tools.merged" in file.metadata and not choices.reading.adapters
-    folder = last_save(open_folder(source, stream=True))
+    folder = last_save(open_folder(source, True, choices.reading.hub))
     merges = is_adapter(folder) or (was_merged and ADAPTER in folder)
     return choices._replace(reading=replace(choices.reading, merge=merges))
 
 
 def read_reference(source: PathLike, choices: Choices, file: Header, watch: Watch) -> Reference:
     reading = choices.reading
-    if is_adapter_file(file) and not is_gguf(Path(source)):
+    if is_adapter_file(file) and not names_gguf(source, reading.hub):
         return _adapter_reference(source, choices, file)
     if file.architecture == PROJECTOR:
         return _projector_reference(source, reading, file, watch)
     reading = replace(reading, with_towers=False)
     has_mtp = reading.mtp and f"{file.architecture}.nextn_predict_layers" in file.metadata
-    if isinstance(source, str | os.PathLike) and is_gguf(Path(source)):
-        header = read_file(Path(source))
+    if names_gguf(source, reading.hub):
         # The options apply as they would in converting, but the values are read with none of that code.
-        model = read_source(source, replace(reading, mtp=has_mtp)).model
+        header, model = _read_gguf(source, replace(reading, mtp=has_mtp), watch)
         stems = {name.rpartition(".")[0] for name in model.slots}
         kept = {name: weight for name, weight in file_weights(header).items() if name.rpartition(".")[0] in stems}
         return Reference(header.label, _laid_out_like(replace(model, slots=kept), file))
     has_mtp &= any(".nextn." in name for name in file.tensors)
     opened = read_source(source, replace(reading, mtp=has_mtp), reread)
     download(opened.downloads(), Watch(cancel=watch.cancel))
-    tokenizer = load_tokenizer(open_folder(reading.tokenizer, reading.stream) if reading.tokenizer else opened.folder)
+    elsewhere, hub = reading.tokenizer, for_other_models(reading.hub)
+    tokenizer = load_tokenizer(open_folder(elsewhere, reading.stream, hub) if elsewhere else opened.folder)
     return Reference(opened.folder.label, _laid_out_like(opened.model, file), tokenizer)
+
+
+def _read_gguf(source: PathLike, reading: Reading, watch: Watch) -> tuple[Header, Model]:
+    file = open_gguf(source, reading.stream, reading.hub)
+    opened = read_source(file, reading)
+    download(opened.downloads(), Watch(cancel=watch.cancel))
+    return file.header, opened.model
 
 
 def _adapter_reference(source: PathLike, choices: Choices, file: Header) -> Reference:
@@ -101,9 +108,9 @@ def _adapter_reference(source: PathLike, choices: Choices, file: Header) -> Refe
 
 
 def _projector_reference(source: PathLike, reading: Reading, file: Header, watch: Watch) -> Reference:
-    if isinstance(source, str | os.PathLike) and is_gguf(Path(source)):
-        header = read_file(Path(source))
-        label, model = header.label, replace(read_source(source, Reading()).model, slots=file_weights(header))
+    if names_gguf(source, reading.hub):
+        header, model = _read_gguf(source, Reading(stream=reading.stream, hub=reading.hub), watch)
+        label, model = header.label, replace(model, slots=file_weights(header))
     else:
         opened = read_source(source, replace(reading, with_towers=True, only_mmproj=True, chat_template=None), reread)
         download(opened.downloads(), Watch(cancel=watch.cancel))

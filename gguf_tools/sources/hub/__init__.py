@@ -1,1 +1,1 @@
-"""A model on the Hugging Face hub. Only `fetching` and `pages` can be imported without the slow huggingface_hub."""
+"""A model on the Hugging Face hub. `fetching` and `names` can be imported without the slow huggingface_hub."""

@@ -11,32 +11,42 @@ from huggingface_hub.utils._xet import abort_xet_session
 from huggingface_hub.utils.tqdm import tqdm
 
 from gguf_tools.errors import CancelledError, SourceError
+from gguf_tools.sources.hub.client import Client
 from gguf_tools.sources.hub.retries import with_retries
+from gguf_tools.sources.hub.secrets import without_secrets
 
 XET_DISK_ERROR = re.compile(r"IO Error: ([^:]+) \(os error (\d+)\)")
 
 
 class Download:
-    def __init__(self, repo: str, revision: str, name: str) -> None:
-        self.repo, self.revision, self.name = repo, revision, name
+    def __init__(self, client: Client, repo: str, revision: str, name: str) -> None:
+        self.client, self.repo, self.revision, self.name = client, repo, revision, name
         self.label = f"{repo}/{name}"
         self.stopped = threading.Event()
         self._in_xet = False
 
     def run(self, advance: Callable[[int], None]) -> Path:
         """`advance` hears how many bytes have come, on any thread."""
-        return with_retries(self.label, lambda: self.attempt(advance), self.stopped)
+        return with_retries(self.label, lambda: self._attempt(advance), self.stopped)
 
-    def attempt(self, advance: Callable[[int], None] = lambda _: None) -> Path:
+    def _attempt(self, advance: Callable[[int], None]) -> Path:
         try:
-            counter = self._counter(advance)
-            return Path(hub.hf_hub_download(self.repo, self.name, revision=self.revision, tqdm_class=counter))
+            path = hub.hf_hub_download(
+                self.repo,
+                self.name,
+                revision=self.revision,
+                token=self.client.token,
+                cache_dir=self.client.cache,
+                tqdm_class=self._counter(advance),
+            )
+            return Path(path)
         except RuntimeError as error:  # hf_xet's, whatever went wrong
             if of_disk := XET_DISK_ERROR.search(str(error)):
                 raise OSError(int(of_disk[2]), of_disk[1]) from error
             raise ConnectionError(str(error)) from error
         except ValueError as error:  # such as a file that is too large for HTTP
-            raise SourceError(f"{self.label}: cannot be downloaded ({error}). Try --stream.") from error
+            message = f"{self.label}: cannot be downloaded ({without_secrets(str(error))}). Try --stream."
+            raise SourceError(message, code="unreadable") from error
         finally:
             self._in_xet = False
 

@@ -9,6 +9,7 @@ import huggingface_hub as hub
 from huggingface_hub.utils import build_hf_headers, hf_raise_for_status
 
 from gguf_tools.errors import SourceError
+from gguf_tools.sources.hub.client import Token
 from gguf_tools.sources.hub.retries import NETWORK_ERRORS, PASSING_STATUSES, with_retries
 
 LONGEST_STRIDE = 1 << 20
@@ -18,8 +19,8 @@ MOST_AHEAD = 8 << 20
 class Address:
     """Where the hub sends us for a file's bytes. Asking counts against its rate limit, so threads share an answer."""
 
-    def __init__(self, url: str) -> None:
-        self.url = url
+    def __init__(self, url: str, token: Token) -> None:
+        self.url, self._token = url, token
         self._answer: hub.HfFileMetadata | None = None
         self._lock = threading.Lock()
 
@@ -40,9 +41,9 @@ class Address:
             if self._answer and urljoin(self.url, self._answer.location) == location:  # else it was renewed
                 self._answer = None
 
-    def token_for(self, location: str) -> bool | None:
+    def token_for(self, location: str) -> Token:
         """The user's is for the hub alone. An address elsewhere is signed."""
-        return None if urlsplit(location)[:2] == urlsplit(self.url)[:2] else False
+        return self._token if urlsplit(location)[:2] == urlsplit(self.url)[:2] else False
 
     def _ask(self, url: str) -> hub.HfFileMetadata:
         # Without a range, or the hub would sign the address for that range alone. With huggingface_hub's own Accept,
@@ -133,5 +134,6 @@ def _check_range(response: Any, start: int, file: RemoteFile) -> None:
     if response.status_code != 206 or not stated or stated[1] != str(start) or stated[2] not in ("*", str(file.size)):
         raise SourceError(
             f"{file.label}: this hub did not send the range of bytes that was asked for. "
-            "Download the model with `hf download`, and give its folder."
+            "Download the model with `hf download`, and give its folder.",
+            code="unreadable",
         )

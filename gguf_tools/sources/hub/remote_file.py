@@ -11,14 +11,16 @@ from functools import cached_property
 from pathlib import Path
 
 import huggingface_hub as hub
+from huggingface_hub.file_download import _cache_commit_hash_for_specific_revision, repo_folder_name
 
 from gguf_tools.errors import SourceError
+from gguf_tools.sources.hub.client import Client
 from gguf_tools.sources.hub.download import Download
 from gguf_tools.sources.hub.ranges import Address, RangeStream
 from gguf_tools.sources.hub.retries import hub_failure, warn, with_retries
 from gguf_tools.storage import Blob, LocalFile, MemoryBlob, Reader, Stream
 
-WEIGHTS = (".safetensors", ".bin")
+WEIGHTS = (".safetensors", ".bin", ".gguf")
 STREAMED = (
     "--stream cannot check the weights against the hub's SHA-256, which is of whole files. "
     "It checks the commit, each range's place and length, and the small files' checksums."
@@ -30,14 +32,22 @@ Reads = set[tuple[int, int, int]]  # offset, size, CRC-32
 
 @dataclass(frozen=True)
 class Commit:
+    client: Client
     repo: str
     id: str
+    revision: str  # by which it was asked for
     may_download: bool
     notes: list[str] = field(default_factory=list)  # they grow as its files are opened
 
     def note(self, text: str) -> None:
         if text not in self.notes:
             self.notes.append(text)
+
+    def remember(self) -> None:
+        """Files are fetched by their commit. To answer offline, the cache must learn the revision's name for it."""
+        with suppress(OSError):
+            folder = self.client.cache / repo_folder_name(repo_id=self.repo, repo_type="model")
+            _cache_commit_hash_for_specific_revision(str(folder), self.revision, self.id)
 
 
 class HubFile:
@@ -46,12 +56,12 @@ class HubFile:
     def __init__(self, commit: Commit, name: str, size: int | None, checksum: str | None, cached: Path | None) -> None:
         self.commit, self.name = commit, name
         self.label = f"{commit.repo}/{name}"
-        self.address = Address(hub.hf_hub_url(commit.repo, name, revision=commit.id))
+        self.address = Address(hub.hf_hub_url(commit.repo, name, revision=commit.id), commit.client.token)
         self.keep = commit.may_download or cached is not None
         self.cached = LocalFile(cached) if cached else None
         self.local: LocalFile | None = None  # once it is checked
         self._listed_size, self._listed_checksum = size, as_checksum(checksum) or cached_checksum(cached)
-        self._download = Download(commit.repo, commit.id, name)
+        self._download = Download(commit.client, commit.repo, commit.id, name)
         self._early_reads: Reads = set()
 
     @cached_property
@@ -60,7 +70,9 @@ class HubFile:
         if size is None:  # mirrors list no sizes
             size = with_retries(self.label, self.address.size)
         if size is None:
-            raise SourceError(f"{self.label}: has no size on this hub. Download the model, and give its folder.")
+            raise SourceError(
+                f"{self.label}: has no size on this hub. Download the model, and give its folder.", code="unreadable"
+            )
         return size
 
     @cached_property
@@ -105,7 +117,11 @@ class HubFile:
                 self._evict(local.path)
                 raise self._arrived_damaged()
         if not has_reads(local, self._early_reads):
-            raise SourceError(f"{self.label}: was damaged when the plan was made, and is sound now. Convert again.")
+            raise SourceError(
+                f"{self.label}: was damaged when the plan was made, and is sound now. Convert again.", code="changed"
+            )
+        if self.commit.may_download:
+            self.commit.remember()
         self.local = local
         return local
 
@@ -134,7 +150,7 @@ class HubFile:
         """With the blob, or a download would link to it again. What lies outside the cache is the user's own."""
         self.cached, blob = None, link.resolve()
         try:
-            if blob.is_relative_to(Path(hub.constants.HF_HUB_CACHE).resolve()):
+            if blob.is_relative_to(self.commit.client.cache.resolve()):
                 blob.unlink(missing_ok=True)
             link.unlink(missing_ok=True)
         except OSError as error:
@@ -143,7 +159,8 @@ class HubFile:
     def _arrived_damaged(self) -> SourceError:
         return SourceError(
             f"{self.label}: arrived without the checksum that the hub states, and was not kept. "
-            "Try again; if it recurs, check the proxy or the mirror in HF_ENDPOINT, and the disk."
+            "Try again; if it recurs, check the proxy or the mirror in HF_ENDPOINT, and the disk.",
+            code="network",
         )
 
 

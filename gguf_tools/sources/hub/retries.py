@@ -4,16 +4,19 @@ huggingface_hub's `http_backoff` will not do: its sleep cannot be cut short, and
 listing, a download or an answer that broke off.
 """
 
+import errno
 import re
 import threading
 from collections.abc import Callable, Iterable
+from copy import copy
 from typing import TypeVar
 
 import huggingface_hub as hub
 from huggingface_hub import errors
 from huggingface_hub.utils import logging, parse_ratelimit_headers
 
-from gguf_tools.errors import CancelledError, SourceError, printable
+from gguf_tools.errors import CancelledError, Code, ConversionError, SourceError, printable
+from gguf_tools.sources.hub.secrets import without_secrets
 
 T = TypeVar("T")
 
@@ -21,21 +24,28 @@ T = TypeVar("T")
 NETWORK_ERRORS: tuple[type[Exception], ...] = (OSError, errors.HTTPError)
 PAUSES = (0, 0.1, 0.5, 1, 2, 4, 8, 16, 30)  # in seconds, between attempts that bring nothing
 PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
+STATUS_CODES: dict[int, Code] = {401: "unauthorized", 403: "unauthorized", 404: "not_found"}
+GIVE_A_TOKEN = "give a token, run `hf auth login` or set HF_TOKEN"
 LONGEST_PAUSE = 301  # that a hub may ask for: its rate limit has windows of five minutes
 
 
 def with_retries(label: str, attempt: Callable[[], T], stopped: threading.Event | None = None) -> T:
+    failure: ConversionError
     try:
         return retry(attempt, PAUSES, stopped)
     except NETWORK_ERRORS as error:
-        raise hub_failure(label, error) from error
+        failure = hub_failure(label, error)
+    except ConversionError as error:
+        failure = copy(error)
+    raise failure  # from here, so that it has no cause: those hold the token and signed addresses
 
 
 def retry(attempt: Callable[[], T], pauses: Iterable[float], stopped: threading.Event | None = None) -> T:
     pauses, stopped = iter(pauses), stopped or threading.Event()
     while not stopped.is_set():
         try:
-            return attempt()
+            with discreet_logs():
+                return attempt()
         except NETWORK_ERRORS as error:
             cause, pause = _cause(error), next(pauses, None)
             if pause is None or not _may_pass(cause):
@@ -53,21 +63,30 @@ def warn(message: str) -> None:
 
 
 def hub_failure(label: str, error: Exception, preface: str = "") -> SourceError:
-    error = _cause(error)
+    code, cause = _explained(_cause(error))
+    return SourceError(f"{label}: {preface}{cause}.", code=code)
+
+
+def _explained(error: Exception) -> tuple[Code, str]:
     if isinstance(error, errors.GatedRepoError):
-        cause = "is gated. Accept its terms on its page on the hub, then run `hf auth login` or set HF_TOKEN"
-    elif isinstance(error, errors.OfflineModeIsEnabled):
-        cause = "is not in the hub's cache, and HF_HUB_OFFLINE is set. Unset that, or give a folder"
-    elif isinstance(error, errors.HfHubHTTPError):
+        return "unauthorized", f"is gated. Accept its terms on its page on the hub, then {GIVE_A_TOKEN}"
+    if isinstance(error, errors.OfflineModeIsEnabled):
+        return "not_found", "is not in the hub's cache, and HF_HUB_OFFLINE is set. Unset that, or give a folder"
+    if isinstance(error, errors.HfHubHTTPError):
         status = error.response.status_code
-        way_out = "Try again later" if _may_pass(error) else "Check the name, and your token's permissions"
-        higher_limit = "; after `hf auth login` its rate limit is higher" if status == 429 else ""
-        cause = f"was refused by the hub (HTTP {status}). {way_out}{higher_limit}"
-    elif isinstance(error, OSError) and _is_of_the_disk(error):
-        cause = f"cannot be stored in the hub's cache ({error.strerror}). Set HF_HOME to another disk, or pass --stream"
-    else:
-        cause = f"cannot be fetched ({str(error) or type(error).__name__}). Check the connection, and try again"
-    return SourceError(f"{label}: {preface}{cause}.")
+        refused = f"was refused by the hub (HTTP {status})"
+        if status == 429:
+            return "rate_limited", f"{refused}. Try again later; after `hf auth login` its rate limit is higher"
+        if _may_pass(error):
+            return "network", f"{refused}. Try again later"
+        return STATUS_CODES.get(status, "unreadable"), f"{refused}. Check the name, and your token's permissions"
+    if isinstance(error, OSError) and _is_of_the_disk(error):
+        return (
+            "disk_full" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "unwritable",
+            f"cannot be stored in the hub's cache ({error.strerror}). Give another --cache-dir, or pass --stream",
+        )
+    detail = without_secrets(str(error)) or type(error).__name__
+    return "network", f"cannot be fetched ({detail}). Check the connection, and try again"
 
 
 def _cause(error: Exception) -> Exception:
