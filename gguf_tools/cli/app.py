@@ -10,6 +10,7 @@ from gguf_tools.cli.architectures import architectures
 from gguf_tools.cli.batch import batch
 from gguf_tools.cli.convert import convert
 from gguf_tools.cli.inspect import inspect
+from gguf_tools.cli.metadata import metadata
 from gguf_tools.cli.probe import probe
 from gguf_tools.cli.process import as_a_command
 from gguf_tools.cli.verify import verify
@@ -45,6 +46,7 @@ app.command()(convert)
 app.command()(batch)
 app.command()(inspect)
 app.command()(verify)
+app.command()(metadata)
 app.command()(probe)
 app.command()(architectures)
 

@@ -25,7 +25,7 @@ def apply_overrides(model: Model, card: Card, reading: Reading) -> Card:
     """Changes the model's metadata, and returns the card from which its file is now named."""
     if template := reading.chat_template:
         kept = {key: value for key, value in model.metadata.items() if not key.startswith(TEMPLATE)}
-        model.metadata = kept | {TEMPLATE: _read_template(template)}
+        model.metadata = kept | {TEMPLATE: read_template(template)}
 
     overrides = _read_overrides(reading.metadata or {})
     if unknown := [key for key in overrides if key not in FACTS]:
@@ -65,7 +65,7 @@ def _read_overrides(given: PathLike | Mapping[str, Any]) -> Settings:
     return Folder.of_file(given).read_settings(os.fspath(given))
 
 
-def _read_template(given: PathLike) -> str:
+def read_template(given: PathLike) -> str:
     if isinstance(given, str) and is_template(given):
         return given
     name = os.fspath(given)

@@ -16,7 +16,7 @@ from huggingface_hub import errors
 from huggingface_hub.utils import logging, parse_ratelimit_headers
 
 from gguf_tools.errors import CancelledError, Code, ConversionError, SourceError, printable
-from gguf_tools.sources.hub.secrets import without_secrets
+from gguf_tools.sources.hub.secrets import discreet_logs, without_secrets
 
 T = TypeVar("T")
 
