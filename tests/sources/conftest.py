@@ -3,6 +3,7 @@ import pytest
 from tests.support.command import run
 from tests.support.corpus import LLAMA
 from tests.support.hub import Hub
+from tests.support.in_process import run_here
 
 
 @pytest.fixture
@@ -14,8 +15,20 @@ def hub(tmp_path):
 
 
 @pytest.fixture
-def convert(hub, out):
+def served(hub):
+    with hub.in_this_process():
+        yield hub
+
+
+@pytest.fixture
+def convert(hub, out, monkeypatch):
+    monkeypatch.chdir(out.parent)
+
     def convert(source, *flags, **settings):
-        return run(source, out, "--no-sync", *flags, env=hub.environment(**settings), cwd=out.parent)
+        arguments = source, out, "--no-sync", *flags
+        if hub.xet or settings.keys() - {"HF_TOKEN", "HF_HUB_OFFLINE"}:  # which are set up once for a process
+            return run(*arguments, env=hub.environment(**settings))
+        with hub.in_this_process(**settings):
+            return run_here(*arguments)
 
     return convert

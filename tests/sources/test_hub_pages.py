@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import gguf_tools
-from gguf_tools.sources.checkpoint import without_url
+from gguf_tools.sources.hub.names import without_url
 from tests.support.command import run
 from tests.support.corpus import LLAMA, QWEN2, ROOT, writable_copy
 from tests.support.files import gguf_metadata
@@ -24,6 +24,7 @@ from tests.support.hub import assert_converted
         ("huggingface.co/acme/tiny/tree/refs%2Fpr%2F3", "acme/tiny@refs/pr/3"),
         ("hf.co/acme/tiny/tree/refs/pr/3?not-for-all-audiences=true", "acme/tiny@refs/pr/3"),
         ("hf://acme/tiny@v2", "acme/tiny@v2"),
+        ("https://hf.co/acme/tiny/tree/feature%2Fx/int4", "hf://acme/tiny@feature%2Fx/int4"),
     ],
 )
 def test_a_page_is_its_id(url, name):
@@ -37,8 +38,7 @@ def test_a_page_is_its_id(url, name):
         ("https://huggingface.co/acme", "is not a model's page"),
         ("https://huggingface.co/datasets/acme/tiny", "is not a model's page"),
         ("https://[", "is not a model's page"),
-        ("https://huggingface.co/acme/tiny/tree/main/int4", "inside a model.* acme/tiny@main"),
-        ("https://huggingface.co/acme/tiny/blob/v2/tiny.gguf", "inside a model. Download it"),
+        ("https://huggingface.co/acme/tiny/tree/main/../other", "is not a model's page"),
     ],
 )
 def test_any_other_address_is_refused(url, cause):

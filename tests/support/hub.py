@@ -9,9 +9,10 @@ import re
 import struct
 import threading
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from unittest.mock import patch
 from urllib.parse import parse_qs, quote, unquote, urlsplit
 
 import gguf_tools
@@ -19,7 +20,8 @@ from tests.support.corpus import LLAMA
 from tests.support.files import gguf_data
 
 TOKEN = "hf_made_up_for_tests"
-WEIGHTS = (".safetensors", ".bin")
+WEIGHTS = (".safetensors", ".bin", ".gguf")
+SIGNATURE = "made-up-signature"
 XET_CHUNK = 1 << 16
 
 
@@ -35,6 +37,8 @@ class Hub:
         self.repos = {}  # id → revision → commit
         self.folders = {}  # by commit
         self.gated = set()
+        self.private = {}  # id → the one token that may see it
+        self.tokens = set()  # (id, the Authorization header) of each request
         self.renamed = {}  # old id → new
         self.lists_sizes = True  # and checksums; mirrors list neither
         self.serves_ranges = self.etags_are_checksums = True
@@ -69,6 +73,30 @@ class Hub:
         """With none of the user's own hub settings, token or proxies."""
         kept = {key: value for key, value in os.environ.items() if not re.match(r"(?i)HF_|HUGGING|.*_proxy$", key)}
         return kept | {"HF_ENDPOINT": self.url, "HF_HOME": str(self.home), "HF_HUB_DISABLE_TELEMETRY": "1"} | more
+
+    @contextmanager
+    def in_this_process(self, **settings):
+        """What `environment` does for another process: huggingface_hub has long read its own. Not for Xet."""
+        import huggingface_hub
+
+        constants = {
+            "ENDPOINT": self.url,
+            "HUGGINGFACE_CO_URL_TEMPLATE": self.url + "/{repo_id}/resolve/{revision}/{filename}",
+            "HF_URL_HOSTS": huggingface_hub.constants.HF_URL_HOSTS | {"127.0.0.1"},
+            "HF_HUB_CACHE": str(self.home / "hub"),
+            "HF_TOKEN_PATH": str(self.home / "token"),
+            "HF_HUB_DISABLE_TELEMETRY": True,
+            "HF_HUB_OFFLINE": "HF_HUB_OFFLINE" in settings,
+        }
+        with (
+            patch.dict(os.environ, self.environment(**settings), clear=True),
+            patch.multiple(huggingface_hub.constants, **constants),
+        ):
+            huggingface_hub.close_session()  # which knows the proxies
+            try:
+                yield
+            finally:
+                huggingface_hub.close_session()
 
     def fault_in_downloads(self, fault):
         """Like `fault`, but planning's range requests are spared, and not counted."""
@@ -139,7 +167,8 @@ class _Handler(BaseHTTPRequestHandler):
             return self.answer(429, {"RateLimit": f'"{kind}";r=0;t={math.ceil(hub.limited_until - now)}'})
         if repo in hub.renamed:
             return self.answer(307, {"Location": self.path.replace(repo, hub.renamed[repo])})
-        if repo not in hub.repos:
+        hub.tokens.add((repo, given := self.headers.get("Authorization")))
+        if repo not in hub.repos or (repo in hub.private and given != f"Bearer {hub.private[repo]}"):
             return self.answer(401, {"X-Error-Code": "RepoNotFound"})
         if kind != "api" and self.is_locked(repo):
             return self.answer(401, {"X-Error-Code": "GatedRepo"})
@@ -157,7 +186,8 @@ class _Handler(BaseHTTPRequestHandler):
             folder = hub.folders[commit]
             files = {file.relative_to(folder).as_posix(): file for file in sorted(folder.rglob("*")) if file.is_file()}
             siblings = [{"rfilename": name} | (_listed(files[name]) if hub.lists_sizes else {}) for name in files]
-            self.answer(200, body=json.dumps({"id": repo, "sha": commit, "siblings": siblings}).encode())
+            listing = {"id": repo, "sha": commit, "gated": repo in hub.gated and "auto", "siblings": siblings}
+            self.answer(200, body=json.dumps(listing).encode())
 
     def resolve(self, repo, revision, name):
         hub = self.hub
@@ -177,7 +207,7 @@ class _Handler(BaseHTTPRequestHandler):
                 return self.answer(200, headers)
         # An address that was asked for with a range is signed for that range alone.
         bound = quote(self.headers.get("Range", ""))
-        signed = f"{hub.weights_at}/signed/{hub.signature}/{commit}/{name}?range={bound}"
+        signed = f"{hub.weights_at}/signed/{hub.signature}/{commit}/{name}?range={bound}&Signature={SIGNATURE}"
         return self.answer(302, headers | {"Location": signed})
 
     def etag(self, file):
