@@ -42,9 +42,7 @@ def metadata(
     edits = Edits(assignments or (), removals or (), chat_template)
     writes = bool(edits) or output is not None
     if writes and key is not None:
-        raise OptionError(
-            f"{key}: is a key to print, but the file is to be written. For a change, give --set KEY=VALUE."
-        )
+        raise OptionError(f"{key}: is a key to print, but the file is to be written. To change it, use --set.")
     hub = parse_options(Options(revision=revision, cache_dir=cache_dir)).reading.hub
     opened = open_gguf(file, stream or not writes, hub, any_type=True)
     if writes:
@@ -71,11 +69,8 @@ def _write(file: "GgufFile", edits: "Edits", output: str | None, running: Runnin
     if paths and output is None and paths[0].with_name("SHA256SUMS").exists():
         notes.append(f"SHA256SUMS is now outdated for {paths[0].name}.")
     if as_json:
-        print(
-            json.dumps(
-                {"files": list(map(str, paths)), "changes": keys.changes_as_json(changes), "warnings": notes}, indent=1
-            )
-        )
+        result = {"files": list(map(str, paths)), "changes": keys.changes_as_json(changes), "warnings": notes}
+        print(json.dumps(result, indent=1))
     else:
         outcome = [f"Wrote {path}" for path in paths] or ["The file has these values already, and stays as it is."]
         show([*keys.change_lines(changes, after), *outcome, *(f"Note: {each}" for each in notes)])
