@@ -6,7 +6,7 @@ from pathlib import Path
 
 from gguf_tools.gguf_file import Metadata
 from gguf_tools.options import Reading
-from gguf_tools.sources.hub.names import without_url
+from gguf_tools.sources.checkpoint import without_url
 from gguf_tools.storage import Folder
 from gguf_tools.storage.text import as_utf8
 from gguf_tools.version import __version__

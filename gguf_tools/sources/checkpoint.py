@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from gguf_tools.errors import OptionError, SourceError, some_of
-from gguf_tools.options import HubAccess, InMemory, PathLike
+from gguf_tools.options import HubAccess, InMemory, PathLike, is_url
 from gguf_tools.sources.consolidated import PARAMS, as_config, is_consolidated, with_usual_scales, with_usual_tokenizer
-from gguf_tools.sources.hub.names import hub_name, inner_path, surely_on_hub
+from gguf_tools.sources.hub.names import hub_name, inner_path, parse_name, surely_on_hub
 from gguf_tools.sources.local import ADAPTER, local_folder
 from gguf_tools.sources.memory import memory_folder
 from gguf_tools.sources.module_folders import module_tensors
@@ -77,3 +77,8 @@ def open_folder(source: PathLike | InMemory, stream: bool, hub: HubAccess) -> Fo
 def for_other_models(hub: HubAccess) -> HubAccess:
     """A base, an adapter or a tokenizer shares the source's token and cache, but not its place."""
     return HubAccess(hub.token, hub.cache_dir)
+
+
+def without_url(source: PathLike) -> str:
+    """A hub page's address becomes its id, so that both give the same file."""
+    return parse_name(source).as_source if isinstance(source, str) and is_url(source) else os.fspath(source)

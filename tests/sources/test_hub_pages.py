@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import gguf_tools
-from gguf_tools.sources.hub.names import without_url
+from gguf_tools.sources.checkpoint import without_url
 from tests.support.command import run
 from tests.support.corpus import LLAMA, QWEN2, ROOT, writable_copy
 from tests.support.files import gguf_metadata

@@ -21,6 +21,11 @@ class HubName(NamedTuple):
     def is_gguf(self) -> bool:
         return self.path.endswith(".gguf")
 
+    @property
+    def as_source(self) -> str:
+        """After a bare id's @, a path would be taken for a part of the revision."""
+        return f"hf://{self._replace(revision=quote(self.revision or '', safe=''))}" if self.path else str(self)
+
     def __str__(self) -> str:
         return self.repo + f"@{self.revision}" * bool(self.revision) + f"/{self.path}" * bool(self.path)
 
@@ -43,7 +48,7 @@ def hub_name(source: object, hub: HubAccess) -> HubName | None:
         return None
     if not is_on_hub(source) and not (hub.revision and surely_on_hub(source) and not os.path.lexists(source)):
         return None
-    name, subfolder = _parse(source), inner_path(hub.subfolder)
+    name, subfolder = parse_name(source), inner_path(hub.subfolder)
     for flag, given, named in ("--revision", hub.revision, name.revision), ("--subfolder", subfolder, name.path):
         if given and named and given != named:
             raise OptionError(f"{flag}: is {given}, but the source names {named}. Give only one of them.")
@@ -59,15 +64,7 @@ def inner_path(subfolder: PathLike | None) -> str:
     return "/".join(steps)
 
 
-def without_url(source: PathLike) -> str:
-    """A page's address becomes its id, so that both give the same file."""
-    if not isinstance(source, str) or not is_url(source):
-        return os.fspath(source)
-    name = _parse(source)
-    return f"hf://{name._replace(revision=quote(name.revision or '', safe=''))}" if name.path else str(name)
-
-
-def _parse(text: str) -> HubName:
+def parse_name(text: str) -> HubName:
     if not is_url(text) and not HUB_FILE.fullmatch(text):
         repo, _, revision = text.partition("@")
         return HubName(repo, revision or None)
