@@ -18,15 +18,17 @@ def eager_collector():
     gc.set_threshold(*before)
 
 
-def test_reading_a_source_starts_few_collections():
-    gguf_tools.plan(MIXTRAL)  # for its imports
-
-    def collections(work):
+def test_planning_starts_few_collections(monkeypatch):
+    def collections():
         before = gc.get_stats()[0]["collections"]
-        work()
+        gguf_tools.inspect(MIXTRAL)
         return gc.get_stats()[0]["collections"] - before
 
-    assert collections(lambda: gguf_tools.inspect(MIXTRAL)) < 5 < collections(lambda: [[] for _ in range(1000)])
+    collections()  # for its imports
+    few = collections()
+    with monkeypatch.context() as patch:
+        patch.setattr("gguf_tools.collector.OBJECTS_BETWEEN_COLLECTIONS", 1)
+        assert few < collections() / 2
     with pytest.raises(gguf_tools.SourceError):
         gguf_tools.plan(MIXTRAL.parent)
     assert gc.get_threshold() == (50, 7, 9)

@@ -2,11 +2,13 @@
 
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Self
 
 import huggingface_hub as hub
+from huggingface_hub.file_download import _cache_commit_hash_for_specific_revision, repo_folder_name
 from huggingface_hub.utils import get_token_to_send
 
 from gguf_tools.errors import SourceError
@@ -40,3 +42,19 @@ class Client:
     def cached(self, repo: str, name: str, revision: str) -> Path | None:
         found = hub.try_to_load_from_cache(repo, name, self.cache, revision)
         return Path(found) if isinstance(found, str) else None
+
+    def snapshot(self, repo: str, revision: str) -> Path | None:
+        """The folder of what is cached of a revision, as far as the cache knows."""
+        with suppress(OSError, ValueError):
+            folder = self._folder(repo)
+            commit = revision if COMMIT.fullmatch(revision) else (folder / "refs" / revision).read_text().strip()
+            return folder / "snapshots" / commit if COMMIT.fullmatch(commit) else None
+        return None
+
+    def remember(self, repo: str, revision: str, commit: str) -> None:
+        """Files are fetched by their commit. To answer offline, the cache must learn the revision's name for it."""
+        with suppress(OSError):
+            _cache_commit_hash_for_specific_revision(str(self._folder(repo)), revision, commit)
+
+    def _folder(self, repo: str) -> Path:
+        return self.cache / repo_folder_name(repo_id=repo, repo_type="model")

@@ -11,7 +11,6 @@ from functools import cached_property
 from pathlib import Path
 
 import huggingface_hub as hub
-from huggingface_hub.file_download import _cache_commit_hash_for_specific_revision, repo_folder_name
 
 from gguf_tools.errors import SourceError
 from gguf_tools.sources.hub.client import Client
@@ -42,12 +41,6 @@ class Commit:
     def note(self, text: str) -> None:
         if text not in self.notes:
             self.notes.append(text)
-
-    def remember(self) -> None:
-        """Files are fetched by their commit. To answer offline, the cache must learn the revision's name for it."""
-        with suppress(OSError):
-            folder = self.client.cache / repo_folder_name(repo_id=self.repo, repo_type="model")
-            _cache_commit_hash_for_specific_revision(str(folder), self.revision, self.id)
 
 
 class HubFile:
@@ -121,7 +114,7 @@ class HubFile:
                 f"{self.label}: was damaged when the plan was made, and is sound now. Convert again.", code="changed"
             )
         if self.commit.may_download:
-            self.commit.remember()
+            self.commit.client.remember(self.commit.repo, self.commit.revision, self.commit.id)
         self.local = local
         return local
 

@@ -1,9 +1,9 @@
 """A model on the Hugging Face hub as a folder, of which only what is read is fetched."""
 
+import os
 import posixpath
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,7 +14,7 @@ from huggingface_hub.hf_api import ModelInfo, RepoSibling
 
 from gguf_tools.errors import SourceError, some_of
 from gguf_tools.options import HubAccess
-from gguf_tools.sources.hub.client import Client
+from gguf_tools.sources.hub.client import COMMIT, Client
 from gguf_tools.sources.hub.names import HubName
 from gguf_tools.sources.hub.remote_file import Commit, HubFile, cached_checksum
 from gguf_tools.sources.hub.retries import GIVE_A_TOKEN, NETWORK_ERRORS, STATUS_CODES, hub_failure, retry, with_retries
@@ -25,7 +25,6 @@ from gguf_tools.storage import Folder, LocalFile
 # The last three come of an answer that is no hub's.
 NO_ANSWER: tuple[type[Exception], ...] = (*NETWORK_ERRORS, ValueError, TypeError, KeyError)
 FIRST_PAUSES = (0, 0.5)  # few, because a machine that is offline should hear so soon
-COMMIT = re.compile(r"[0-9a-f]{40}")
 OWN_FILE = re.compile(rf"(?:{TEMPLATES}/)?[^./\\][^/\\]*")
 
 
@@ -39,8 +38,9 @@ def hub_folder(name: HubName, access: HubAccess, keep: bool) -> Folder:
         failure, why = _failure(name, error), _why_the_cache_stands_in(client, error)
     else:
         return _listed_folder(name, Commit(client, name.repo, info.sha or "", revision, may_download=keep), info)
-    if why and (folder := _cached_folder(name, client, revision, why)):
-        return folder
+    if why and (snapshot := client.snapshot(name.repo, revision)) and os.path.exists(snapshot / name.path):
+        commit = Commit(client, name.repo, snapshot.name, revision, may_download=False)
+        return _cached_folder(snapshot, name.path, commit, why)
     raise failure  # from here, so that it has no cause: that holds the token
 
 
@@ -113,21 +113,12 @@ def _why_the_cache_stands_in(client: Client, error: Exception) -> str | None:
     return "HF_HUB_OFFLINE is set" if isinstance(error, errors.OfflineModeIsEnabled) else "The hub did not answer"
 
 
-def _cached_folder(name: HubName, client: Client, revision: str, why: str) -> Folder | None:
-    for path in filter(None, (name.path, *(posixpath.join(name.path, file) for file in ("config.json", ADAPTER)))):
-        with suppress(ValueError):
-            if file := client.cached(name.repo, path, revision):
-                snapshot = file.parents[path.count("/")]
-                commit = Commit(client, name.repo, snapshot.name, revision, may_download=False)
-                commit.note(
-                    f"{why}, so {name.repo} was read from the cache, at commit {commit.id[:12]}. "
-                    "The hub may have a newer one, and files that the cache lacks."
-                )
-                return _checked(local_folder(snapshot, name.path), commit, snapshot)
-    return None
-
-
-def _checked(folder: Folder, commit: Commit, snapshot: Path) -> Folder:
+def _cached_folder(snapshot: Path, inner: str, commit: Commit, why: str) -> Folder:
+    commit.note(
+        f"{why}, so {commit.repo} was read from the cache, at commit {commit.id[:12]}. "
+        "The hub may have a newer one, and files that the cache lacks."
+    )
+    folder = local_folder(snapshot, inner)
     files = dict(folder.files)
     for name, file in folder.files.items():
         if isinstance(file, LocalFile) and file.path.exists() and (checksum := cached_checksum(file.path)):
