@@ -6,6 +6,7 @@ import sys
 import tracemalloc
 from collections import Counter
 
+import huggingface_hub
 import pytest
 
 from gguf_tools.sources.hub.remote_file import has_checksum
@@ -46,7 +47,12 @@ def fill_cache(hub, **settings):
     """As another program would, or a run that was killed before its check."""
     script = "import huggingface_hub, sys\nfor name in sys.argv[1:]: huggingface_hub.hf_hub_download('acme/tiny', name)"
     names = [path.name for path in LLAMA.iterdir()]
-    subprocess.run([sys.executable, "-c", script, *names], env=hub.environment(**settings), check=True)
+    if hub.xet or settings:
+        subprocess.run([sys.executable, "-c", script, *names], env=hub.environment(**settings), check=True)
+    else:
+        with hub.in_this_process():
+            for name in names:
+                huggingface_hub.hf_hub_download("acme/tiny", name)
     hub.alter = lambda name, start, data: data
     return next(hub.home.glob("hub/*/snapshots/*"))
 

@@ -14,6 +14,8 @@ from huggingface_hub.utils import get_token_to_send
 from gguf_tools.errors import SourceError
 from gguf_tools.options import HubAccess
 
+COMMIT = re.compile(r"[0-9a-f]{40}")
+
 Token = str | Literal[False] | None  # as huggingface_hub takes it: False is none, and None the machine's own
 
 
