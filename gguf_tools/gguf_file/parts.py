@@ -47,6 +47,12 @@ def read_parts(name: str, find: Callable[[str], Blob], any_type: bool = False) -
             )
         names = (f"{named[1]}-{number:05}-of-{count:05}.gguf" for number in range(1, count + 1))
         parts = [header if each == name else read_header(find(each), any_type) for each in names]
+    if len({part.metadata.get("split.fingerprint") for part in parts}) > 1:
+        raise SourceError(
+            f"{header.label}: its parts come from different revisions or options. "
+            "Convert them all again with one command line.",
+            code="parts_differ",
+        )
 
     tensors = {name for part in parts for name in part.tensors}
     stated = parts[0].get("split.tensors.count", len(tensors))

@@ -26,7 +26,8 @@ class Client:
 
     @classmethod
     def of(cls, access: HubAccess) -> Self:
-        token: Token = None if access.token is None else access.token.strip(" \t\r\n\ufeff") or False
+        given = access.token.strip(" \t\r\n\ufeff") if isinstance(access.token, str) else access.token
+        token: Token = None if given is None or given is True else given or False
         # Checked here, because the HTTP library would quote it in its complaint.
         if not re.fullmatch(r"[!-~]*", get_token_to_send(token) or ""):
             raise SourceError(
