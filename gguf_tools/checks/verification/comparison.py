@@ -3,7 +3,6 @@
 import math
 import threading
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -39,7 +38,7 @@ def compare(pair: Pair, advance: Callable[[int], None]) -> Outcome:
 
 class _Comparison:
     def __init__(self, pair: Pair, reader: Reader) -> None:
-        self.name, shape = pair.name, pair.found.shape
+        self.name, self.reader, shape = pair.name, reader, pair.found.shape
         self.expected, self.found = Values(pair.expected, reader), Values(pair.found, reader)
         self.count = shape[0] if len(shape) == 3 and min(shape[1:]) > 1 else 1  # of matrices
         self.size, self.width = pair.found.size // self.count, shape[-1]
@@ -53,11 +52,9 @@ class _Comparison:
         for index, tally in enumerate(tallies):
             for start in range(index * self.size, (index + 1) * self.size, step):
                 stop = min(start + step, (index + 1) * self.size)
-                tally.add(
-                    self.expected.read(start, stop),
-                    self.found.read(start, stop),
-                    partial(self.found.lattice, start, stop),
-                )
+                with self.reader.frame():
+                    expected, found = (side.span(start, stop, self.width) for side in (self.expected, self.found))
+                    tally.add(expected, found, self.reader)
                 advance(stop - start)
             if not math.isfinite(tally.expected):
                 raise self.expected.piece_at(index * self.size).matrix.damaged("holds NaN or infinite values")

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gguf_tools import kernels
 from gguf_tools.storage import DTYPES, Array, Reader, StoredTensor
 
 
@@ -21,6 +22,7 @@ E2M1 = _small_floats(2, 1)
 E4M3 = np.where(np.arange(256) % 128 == 127, np.nan, _small_floats(4, 3))
 E8M0 = np.append(2.0 ** np.arange(-127, 128), np.nan).astype(np.float32)
 TABLES = {"F8_E4M3": E4M3, "F8_E8M0": E8M0}
+WORTH_A_KERNEL = 1024
 
 
 class Packing(NamedTuple):
@@ -49,6 +51,8 @@ class Grid(NamedTuple):
 
     def tile(self, reader: Reader, rows: range, columns: range) -> Array:
         """In F32, with an item for each value."""
+        if self.cell == (1, 1) and not (self.packing or self.groups or self.shard):
+            return self._values(read_tile(self.tensor, reader, rows, columns))
         wanted = [
             np.arange(span.start, span.stop) // size for span, size in zip((rows, columns), self.cell, strict=True)
         ]
@@ -66,12 +70,15 @@ class Grid(NamedTuple):
         items = read_tile(self.tensor, reader, *spans)
         if self.packing:
             items = self.packing.unpack(items)
-        values = as_floats(items, self.tensor.dtype) if self.table is None else self.table.take(items)
+        values = self._values(items)
         for axis in 1, 0:
             places = wanted[axis] - spans[axis].start * per_word[axis]
             if not np.array_equal(places, np.arange(values.shape[axis])):
                 values = values.take(places, axis)
         return values
+
+    def _values(self, items: Array) -> Array:
+        return as_floats(items, self.tensor.dtype) if self.table is None else look_up(self.table, items)
 
 
 def read_tile(tensor: StoredTensor, reader: Reader, rows: range, columns: range) -> Array:
@@ -82,9 +89,17 @@ def read_tile(tensor: StoredTensor, reader: Reader, rows: range, columns: range)
     return tile
 
 
+def look_up(table: Array, items: Array) -> Array:
+    if items.dtype != np.uint8 or items.size < WORTH_A_KERNEL:
+        return np.asarray(table.take(items))
+    values = np.empty(items.shape, np.float32)
+    kernels.verify_decoding.look_up(table, items.ravel(), values.ravel())
+    return values
+
+
 def as_floats(items: Array, dtype: str) -> Array:
     if dtype in TABLES:
-        return TABLES[dtype].take(items)
+        return look_up(TABLES[dtype], items)
     if dtype == "BF16":
         halves = np.zeros((*items.shape, 2), np.uint16)
         halves[..., 1] = items

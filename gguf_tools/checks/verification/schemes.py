@@ -7,6 +7,7 @@ from itertools import product
 
 import numpy as np
 
+from gguf_tools.checks.verification.bands import Load, load_floats, load_scaled
 from gguf_tools.checks.verification.grids import E2M1, E4M3, E8M0, Grid, Packing, as_floats
 from gguf_tools.checks.verification.values import Decoded
 from gguf_tools.schemes import QuantizationConfig, recognize
@@ -49,10 +50,23 @@ class Formula:
         return values / self.divisors.tile(reader, rows, columns) if self.divisors else values
 
     def weight(self, name: str, shape: Shape) -> Weight:
-        weight = Decoded(self.tile, shape[::-1] if self.transposed else shape, self.scheme).weight(
-            name, self.global_scale
-        )
+        stored = shape[::-1] if self.transposed else shape
+        plane = Decoded(self.tile, stored, self.scheme, self._load(stored[1]), self._usual_tensors)
+        weight = plane.weight(name, self.global_scale)
         return weight.transpose() if self.transposed else weight
+
+    @property
+    def _usual_tensors(self) -> tuple[StoredTensor, ...]:
+        if self.scheme == "NVFP4" and self.scales and self.scales.cell == (1, 16) and not self.scales.shard:
+            return self.codes.tensor, self.scales.tensor
+        return (self.codes.tensor,) if self.scheme == "BF16" else ()
+
+    def _load(self, width: int) -> Load | None:
+        if self.columns or self.divisors or isinstance(self.zeros, Grid):
+            return None
+        if self.scheme in FLOATS:
+            return load_floats(self.codes.tensor) if self.codes.tensor.shape[1] == width else None
+        return load_scaled(self.codes, self.zeros, self.scales, width)
 
 
 @dataclass(frozen=True)

@@ -1,17 +1,21 @@
 """What is learned of one matrix by comparing it, band after band."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gguf_tools.checks.verification.tolerance import Lattice, Tolerance
-from gguf_tools.storage import Array
+from gguf_tools import kernels
+from gguf_tools.checks.verification.bands import RUN, Span
+from gguf_tools.checks.verification.kept import Sums, measure_kept
+from gguf_tools.checks.verification.tolerance import Tolerance
+from gguf_tools.storage import Array, Reader
 
+CACHED_VALUES = 1 << 16  # compared at a time
 FEW_BLOCKS, FEW_IN_MANY = 2, 0.02
 EXACT = 2e-6
+NOWHERE = np.empty((0, 0, 0), np.float32)
 
 
 class Example(NamedTuple):
@@ -31,36 +35,70 @@ class Outliers:
             index = int(marked.argmax())
             self.values += int(count)
             self.blocks += int(np.count_nonzero(marked.any(axis=1)))
-            self.first = self.first or Example(start + index, float(expected[index]), float(found[index]))
+            self.first = self.first or Example(start + index, float(expected.flat[index]), float(found.flat[index]))
 
 
 class Tally:
     def __init__(self, tolerance: Tolerance, width: int) -> None:
-        self.tolerance, self.block = tolerance, tolerance.block(width)
+        self.tolerance, self.width, self.block = tolerance, width, tolerance.block(width)
         self.size = self.blocks = 0
         self.expected = self.found = self.product = self.error = 0.0  # sums of squares, and of products
         self.not_finite, self.not_close, self.not_loose, self.not_nearest = (Outliers() for _ in range(4))
+        self._stated, self._is_searched = tolerance.bounds(0), tolerance.is_searched
+        self._bounds, self._slack = np.array(self._stated, np.float32), np.array(tolerance.slack, np.float32)
 
-    def add(self, expected: Array, found: Array, read_lattice: Callable[[], Lattice | None]) -> None:
-        start, blocks = self.size, expected.reshape(-1, self.block)
-        self.size += len(expected)
-        self.blocks += int(np.count_nonzero(blocks.any(axis=1)))
-        energy = _dot(expected, expected)
-        self.expected += energy
-        if np.array_equal(expected, found):
-            self.found += energy
-            self.product += energy
+    def add(self, expected: Span, found: Span, reader: Reader) -> None:
+        height = len(found.rows)
+        if sums := measure_kept(expected, found, self.width, self._stated, reader):
+            self._count(sums, height * self.width)
             return
-        errors = np.abs(found - expected)
-        self.found += _dot(found, found)
-        self.product += _dot(expected, found)
-        self.error += _dot(errors, errors)
-        if not np.isfinite(self.found):
-            self.not_finite.add(~np.isfinite(found).reshape(blocks.shape), start, expected, found)
-        for outliers, bound in zip((self.not_close, self.not_loose), self.tolerance.bounds(blocks), strict=True):
-            outliers.add(errors.reshape(blocks.shape) > bound, start, expected, found)
-        if self.tolerance.is_searched and (lattice := read_lattice()):
-            self.not_nearest.add(self.tolerance.not_nearest(lattice, blocks, found), start, expected, found)
+        source, file = expected.load(reader, expected.rows), found.load(reader, found.rows)
+        step = min(height, max(1, CACHED_VALUES // self.width))
+        values = reader.array((2, step, self.width), np.float32)
+        for row in range(0, height, step):
+            one, other = values[0, : height - row], values[1, : height - row]
+            source.decode(row, expected.factor, one)
+            file.decode(row, found.factor, other)
+            one, other = self._in_runs(one), self._in_runs(other)
+            if self._is_searched and file.lattice:
+                self._hold_to(one, other, (*file.lattice, row * self.width // RUN, found.factor))
+            self._count(self._measure(one, other), len(one) * self.block)
+
+    def _measure(self, expected: Array, found: Array) -> Sums:
+        """One pass tells whether any value is amiss. Only then are they marked, and summed in F64."""
+        if self.tolerance.is_a_sum:
+            self._bounds = np.array(self.tolerance.bounds(np.abs(expected).max()), np.float32)
+        sums = Sums(*kernels.verify_comparing.measure(expected, found, self._bounds, NOWHERE))
+        if sums.will_do:
+            return sums
+        excess = np.empty((2, *expected.shape), np.float32)
+        kernels.verify_comparing.measure(expected, found, self._bounds, excess)
+        self._mark(self.not_close, excess[0] > 0, expected, found)
+        self._mark(self.not_loose, excess[1] > 0, expected, found)
+        self._mark(self.not_finite, ~np.isfinite(found), expected, found)
+        errors = np.subtract(found, expected, dtype=np.float64)
+        return sums._replace(energy=_dot(expected, expected), drift=_dot(expected, errors), error=_dot(errors, errors))
+
+    def _hold_to(self, expected: Array, found: Array, lattice: tuple[Any, ...]) -> None:
+        if kernels.verify_comparing.misses_nearest(expected, found, *lattice, self._slack, NOWHERE):
+            excess = np.empty((1, *expected.shape), np.float32)
+            kernels.verify_comparing.misses_nearest(expected, found, *lattice, self._slack, excess)
+            self._mark(self.not_nearest, excess[0] > 0, expected, found)
+
+    def _mark(self, outliers: Outliers, marked: Array, expected: Array, found: Array) -> None:
+        outliers.add(marked[:, : self.block], self.size, expected[:, : self.block], found[:, : self.block])
+
+    def _count(self, sums: Sums, size: int) -> None:
+        self.size += size
+        self.blocks += sums.blocks
+        self.expected += sums.energy
+        self.product += sums.energy + sums.drift
+        self.found += sums.energy + 2 * sums.drift + sums.error
+        self.error += sums.error
+
+    def _in_runs(self, values: Array) -> Array:
+        blocks = values.reshape(-1, self.block)
+        return np.pad(blocks, ((0, 0), (0, RUN - self.block))) if self.block < RUN else blocks
 
     @property
     def nmse(self) -> float:
@@ -99,4 +137,4 @@ class Tally:
 
 
 def _dot(one: Array, other: Array) -> float:
-    return float(np.einsum("i,i", one, other, dtype=np.float64))
+    return float(np.einsum("ij,ij", one, other, dtype=np.float64))

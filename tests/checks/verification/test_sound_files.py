@@ -1,16 +1,19 @@
 """No false alarms, whoever wrote the file."""
 
 import pickle
+import re
 import subprocess
-import sys
 import threading
 import tracemalloc
+from importlib import import_module
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import gguf_tools
 from gguf_tools.checks.verification import comparison, values
+from gguf_tools.kernels.calling import Kernel
 from gguf_tools.options import Reading
 from gguf_tools.pipeline import read_source
 from tests.support.corpus import FIXTURES, LLAMA, MIXTRAL, QWEN2, QWEN3_FP8, fixture
@@ -82,10 +85,18 @@ def test_a_repaired_file_against_the_old_one_and_the_checkpoint(name, tmp_path, 
     assert_sound(fixture(name), out)
 
 
-def test_it_uses_no_kernel(out):
-    gguf_tools.convert(QWEN2, out, sync=False)
-    script = "import sys, gguf_tools; assert gguf_tools.verify(*sys.argv[1:]).ok; assert 'numba' not in sys.modules"
-    subprocess.run([sys.executable, "-c", script, QWEN2, out], check=True)
+@pytest.mark.parametrize(("source", "outtype"), [(QWEN2, "auto"), (QWEN3_FP8, "q4_k_m")], ids=["nvfp4", "fp8"])
+def test_it_uses_none_of_the_converters_kernels(source, outtype, monkeypatch, out):
+    gguf_tools.convert(source, out, outtype=outtype, sync=False)
+    called, call = set(), Kernel.__call__
+    monkeypatch.setattr(Kernel, "__call__", lambda kernel, *more: called.add(kernel.name) or call(kernel, *more))
+    assert_sound(source, out)
+    modules = {name.rpartition(".")[0] for name in called}
+    assert modules
+    assert all(module.startswith("gguf_tools.kernels.verify_") for module in modules)
+    for module in map(import_module, modules):
+        imported = re.findall(r"from gguf_tools\.(\S+) import", Path(module.__file__).read_text())
+        assert all(name.startswith(("kernels.jit", "kernels.vectors", "kernels.verify_")) for name in imported)
 
 
 def test_memory_does_not_grow_with_the_tensors(tmp_path, out):
