@@ -72,6 +72,8 @@ class Chooser:
         policy = self.policy
         if kind := policy.override(name):
             return kind, "--tensor-type"
+        if kind := policy.sized.get(name):
+            return kind, policy.size_flag
         if policy.writing.fp8_as_q8 and any(isinstance(encoding, Fp8) for encoding in weight.encodings):
             return ggml.Q8_0, "--fp8-as-q8"
         if policy.outtype in MIXES:

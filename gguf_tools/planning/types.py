@@ -1,8 +1,8 @@
 """What the user asked of types, and the rules that hold whatever was asked."""
 
 import re
-from collections.abc import Collection
-from dataclasses import dataclass, fields, replace
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 
 from gguf_tools import ggml
@@ -28,6 +28,7 @@ class TypePolicy:
 
     writing: Writing
     imatrix: Imatrix | None
+    sized: Mapping[str, ggml.TensorType] = field(default_factory=dict)  # what a size chose, by tensor
 
     @classmethod
     def read(cls, writing: Writing) -> "TypePolicy":
@@ -38,6 +39,10 @@ class TypePolicy:
     @property
     def outtype(self) -> str:
         return self.writing.outtype
+
+    @property
+    def size_flag(self) -> str | None:
+        return "--size" if self.writing.size else "--bits" if self.writing.bits else None
 
     def override(self, name: str) -> ggml.TensorType | None:
         """The first pattern that matches wins."""
