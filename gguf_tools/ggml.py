@@ -12,6 +12,11 @@ class TensorType(NamedTuple):
     block_values: int
     block_bytes: int
 
+    @property
+    def bits(self) -> float:
+        """For each value, with the scales."""
+        return 8 * self.block_bytes / self.block_values
+
     def fits(self, width: int) -> bool:
         return width % self.block_values == 0
 

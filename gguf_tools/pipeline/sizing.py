@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from math import ceil
+from math import ceil, inf
 
 import numpy as np
 
@@ -24,7 +24,7 @@ from gguf_tools.storage import Reader
 from gguf_tools.targets.target import target_for
 
 NEAR = 0.98  # of the size; a smaller file is pointed out
-CODEBOOK_BITS = 4  # above so many a weight, no tensor is worth the time that codebooks take
+REACH = 1.25  # bits below the mean, within which codebooks are tried first: ggml takes seconds to set up each
 
 Types = Mapping[str, ggml.TensorType]
 Ladders = Mapping[str, Sequence[ggml.TensorType]]
@@ -41,8 +41,11 @@ class Sizer:
     def plan(self, threads: int, watch: Watch) -> Plan:
         if self._size(self.largest) <= self.limit:
             return self._noted(self.largest, "Nothing is rounded to make it fit")
-        ladders, smallest = self._ladders()
-        if self._size(smallest) > self.limit:
+        for least_bits in (inf,) if self.policy.writing.runtime is None else (self._bits(self.limit) - REACH, 0):
+            ladders, smallest = self._ladders(least_bits)
+            if self._size(smallest) <= self.limit:
+                break
+        else:
             raise self._too_small(smallest)
         codebooks = sorted({kind for kinds in ladders.values() for kind in kinds if kind.name in FROM_GGML})
         quantizer = find_quantizer(self.policy.writing.runtime, codebooks) if codebooks else None
@@ -50,14 +53,14 @@ class Sizer:
         named = replace(plan, file_type=f"{plan.file_type}-{self._bits(self._size(plan)):.2f}bpw")
         return self._noted(named, "No choice of types that comes nearer was found")
 
-    def _ladders(self) -> tuple[Ladders, Plan]:
+    def _ladders(self, least_bits: float) -> tuple[Ladders, Plan]:
         """For each tensor that takes the type that it is given; and the plan with the smallest of each."""
         target = target_for(self.model, self.policy.writing.target)
-        with_codebooks = self.policy.writing.runtime is not None and self._bits(self.limit) < CODEBOOK_BITS
-        ladders = {name: ladder(each, target, self.policy, with_codebooks) for name, each in self.tensors.items()}
+        ladders = {name: ladder(each, target, self.policy, least_bits) for name, each in self.tensors.items()}
         lowest = {name: kinds[0] for name, kinds in ladders.items() if kinds and not self.policy.override(name)}
-        obeyed = {each.name: each.type for each in self._plan(lowest).tensors if each.type == lowest.get(each.name)}
-        return {name: ladders[name] for name in obeyed}, self._plan(obeyed)
+        plan = self._plan(lowest)
+        obeyed = {each.name: each.type for each in plan.tensors if each.type == lowest.get(each.name)}
+        return {name: ladders[name] for name in obeyed}, plan if obeyed == lowest else self._plan(obeyed)
 
     def _measure(
         self, ladders: Ladders, quantizer: GgmlQuantizer | None, threads: int, watch: Watch

@@ -133,7 +133,7 @@ def _why_overruled(encoding: Encoding, wanted: ggml.TensorType, flag: str | None
     stored = encoding.native_type
     if flag is None or stored is None or stored in (wanted, fitting(wanted, weight)):
         return None
-    is_spared = flag == "--outtype" and 8 * stored.block_bytes <= FOUR_BIT_TYPES * stored.block_values
+    is_spared = flag == "--outtype" and stored.bits <= FOUR_BIT_TYPES
     return None if is_spared else f"asked for with {flag}"
 
 
