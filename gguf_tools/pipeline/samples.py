@@ -17,6 +17,7 @@ from gguf_tools.planning.imatrix import read_sums, relative_importance
 from gguf_tools.storage import Array, Reader, StoredTensor
 from gguf_tools.weights import OutOfRangeError, Piece, Weight
 
+GOLDEN = 0.618034  # steps of it spread evenly, yet follow no period of heads, and make no stream read ahead
 WINDOW = 256  # columns of a band, where they are stored as rows
 HEDGE = 0.15  # the share of the error that counts all columns alike: other texts use other columns
 
@@ -68,16 +69,17 @@ def measure(
 
 
 def _bands(weight: Weight, sums: Array | None, effort: Effort, reader: Reader) -> Iterator[Band]:
-    """Evenly spread, and each within one piece and one matrix."""
+    """Each lies within one piece and one matrix."""
     ends, height = list(accumulate(piece.height for piece in weight.pieces)), weight.shape[-2]
-    is_sideways = any(_upright(piece).transposed for piece in weight.pieces[:1])
+    is_sideways = _upright(weight.pieces[0]).transposed
     count = min(effort.bands, 2 if is_sideways else ends[-1])
     for number in range(count):
-        row = (2 * number + 1) * ends[-1] // (2 * count)
+        place = (0.5 + number * GOLDEN) % 1
+        row = int(place * ends[-1])
         index = bisect_right(ends, row)
         piece, columns = _upright(weight.pieces[index]), range(weight.shape[-1])
         if piece.transposed and piece.width > WINDOW:
-            left = (2 * number + 1) * (piece.width // WINDOW) // (2 * count) * WINDOW
+            left = int(place * (piece.width // WINDOW)) * WINDOW
             piece = piece.take_columns(columns := range(left, left + WINDOW))
         start = row - ends[index] + piece.height
         length = min(max(1, effort.values // (count * piece.width)), ends[index] - row, height - row % height)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-LEAST_SHARE = 0.985  # of the budget, that a choice should use
+LEAST_SHARE = 0.98  # of the budget, that a choice should use
 RETRIES = 24
 
 
@@ -23,7 +23,7 @@ class Step(NamedTuple):
 class Choice(NamedTuple):
     """The better one sorts first."""
 
-    shortfall: float
+    falls_short: bool
     harm: float
     picks: list[int]  # an offer for each tensor
     missed: list[Step]  # for lack of room
@@ -63,4 +63,4 @@ def _climb(offers: Sequence[Sequence[Offer]], steps: Sequence[Step], budget: int
         else:
             picks[step.tensor], left = step.offer, left - cost
     harm = sum(own[at].harm for own, at in zip(offers, picks, strict=True))
-    return Choice(max(0, left - (1 - LEAST_SHARE) * budget), harm, picks, missed)
+    return Choice(left > (1 - LEAST_SHARE) * budget, harm, picks, missed)

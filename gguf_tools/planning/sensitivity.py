@@ -44,17 +44,20 @@ NEIGHBOURS = 4  # layers on each side
 def sensitivities(model: Model, names: Sequence[str], loudness: Mapping[str, float]) -> dict[str, float]:
     """`loudness` is the mean square of a tensor's inputs, where an importance matrix tells it."""
     layers = max(1, model.count("block_count"), *(layer_of(name) + 1 for name in names))
-    found = {name: _in_layer(name, layers) if layer_of(name) >= 0 else _outside_layers(name, model) for name in names}
+    found = {name: _in_layer(name, layers, model) if layer_of(name) >= 0 else _outside(name, model) for name in names}
     return found | {name: found[name] * factor for name, factor in _spikes(loudness).items()}
 
 
-def _in_layer(name: str, layers: int) -> float:
-    prior, layer = next(prior for prior in PRIORS if re.match(prior.slots, slot_of(name))), layer_of(name)
+def _in_layer(name: str, layers: int, model: Model) -> float:
+    slot, layer = slot_of(name), layer_of(name)
+    if slot.startswith("ffn_up") and name.replace("ffn_up", "ffn_gate") not in model.slots:
+        slot = "ffn_gate_up"  # it does the work of both
+    prior = next(prior for prior in PRIORS if re.match(prior.slots, slot))
     hump = 1 + (prior.middle - 1) * (1 - abs(2 * (layer + 0.5) / layers - 1))
     return prior.total / layers * hump * (prior.first if layer == 0 else prior.last if layer == layers - 1 else 1)
 
 
-def _outside_layers(name: str, model: Model) -> float:
+def _outside(name: str, model: Model) -> float:
     is_head = name == HEAD or (name == EMBEDDINGS[0] and HEAD not in model.slots and not model.traits.only_embeds)
     as_input = OF_EMBEDDING if name in EMBEDDINGS and not model.traits.only_embeds else OF_OTHERS * (name != HEAD)
     return as_input + (OF_HEAD * _peakedness(model) if is_head else 0)

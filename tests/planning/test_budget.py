@@ -1,6 +1,6 @@
 """Sharing bytes among tensors, held against trying every choice."""
 
-from itertools import product
+from functools import reduce
 
 import numpy as np
 
@@ -13,16 +13,16 @@ def totals(offers, picks):
     return np.sum([own[at] for own, at in zip(offers, picks, strict=True)], axis=0)
 
 
-def test_it_is_near_the_best_of_all_choices():
+def test_it_is_near_the_best_of_all_choices_that_use_the_budget():
     rng, ratios = np.random.default_rng(0), []
     for _ in range(40):
-        scales = zip(rng.choice([16, 48, 64, 400], 6), rng.lognormal(0, 1, 6), strict=True)
+        scales = zip(rng.choice([16, 48, 64, 128], 8), rng.lognormal(0, 1, 8), strict=True)
         offers = [[Offer(int(size * bits), harm * 4.0**-bits) for bits in BITS] for size, harm in scales]
-        sizes, harms = np.array(list(product(*offers))).sum(axis=1).T
-        budget = int(rng.uniform(sizes.min(), sizes.max()))
+        sizes, harms = (reduce(np.add.outer, each) for each in np.moveaxis(offers, -1, 0))
+        budget = int(rng.uniform(sizes.min(), 0.9 * sizes.max()))
         size, harm = totals(offers, share_out(offers, budget))
-        assert size <= budget
-        ratios.append(harm / harms[sizes <= budget].min())
+        assert 0.98 * budget <= size <= budget
+        ratios.append(harm / harms[(0.98 * budget <= sizes) & (sizes <= budget)].min())
     assert np.mean(ratios) < 1.03
 
 

@@ -9,10 +9,9 @@ import pytest
 import gguf_tools
 from gguf_tools import ConversionError, OptionError, UnsupportedError
 from gguf_tools.output_types import FROM_GGML
-from tests.support.corpus import LLAMA, MIXTRAL, ROOT, writable_copy
+from tests.support.corpus import LLAMA, MIXTRAL, ROOT, download, writable_copy
 from tests.support.files import edit_tensors, gguf_data, gguf_tensors, gguf_values
 from tests.support.imatrix import write_imatrix
-from tests.support.made import zoo_model
 from tests.support.runtimes import error_against_fixture, need, nmse
 from tests.support.spread import WHOLE_MATRIX
 
@@ -80,7 +79,7 @@ def test_a_type_needs_a_target_and_a_runtime_that_have_it(out):
 
 def test_another_runtime_has_fewer_types(out):
     with pytest.raises(OptionError, match=r"transcribe\.cpp cannot load"):
-        gguf_tools.plan(zoo_model("whisper"), out, outtype="iq4_nl")
+        gguf_tools.plan(download("openai/whisper-tiny"), out, outtype="iq4_nl")
 
 
 def test_the_extra_is_found_without_being_imported(monkeypatch, out):

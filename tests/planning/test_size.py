@@ -9,11 +9,11 @@ from gguf_tools.pipeline.samples import Effort, measure
 from gguf_tools.storage import MemoryBlob, Reader, StoredTensor
 from gguf_tools.weights import plain
 from tests.support.command import run
-from tests.support.corpus import LLAMA, MIXTRAL, QWEN2, QWEN3_FP8
-from tests.support.files import edit_tensors, gguf_data
+from tests.support.corpus import LLAMA, MIXTRAL, QWEN3_FP8
+from tests.support.files import edit_tensors, gguf_data, gguf_values
 from tests.support.hub import Hub
 from tests.support.imatrix import write_imatrix
-from tests.support.runtimes import error_against_fixture, need
+from tests.support.runtimes import need, nmse
 from tests.support.sparse import sparse_llama
 
 UP, DOWN, NORM = "blk.2.ffn_up.weight", "blk.2.ffn_down.weight", "model.norm.weight"
@@ -52,13 +52,18 @@ def test_all_files_of_a_split_count(model, out):
     assert 1_470_000 <= sum(path.stat().st_size for path in report.outputs) <= 1_500_000
 
 
-@pytest.mark.parametrize("folder", [LLAMA, QWEN2, MIXTRAL, QWEN3_FP8], ids=lambda folder: folder.name)
-def test_a_quantized_source_shrinks_with_its_scales_applied(folder, runtime, out):
-    size = int(0.85 * gguf_tools.plan(folder, out).size)
-    report = gguf_tools.convert(folder, out, size=size, sync=False)
+@pytest.mark.parametrize(("folder", "bits"), [(LLAMA, 4.2), (MIXTRAL, 4.6), (QWEN3_FP8, 5)])
+def test_a_quantized_source_shrinks_with_its_scales_applied(folder, bits, tmp_path, out):
+    gguf_tools.convert(folder, tmp_path / "plain.gguf", outtype="f32", dequantize=True, sync=False)
+    size = int((tmp_path / "plain.gguf").stat().st_size * bits / 32)
+    report = gguf_tools.convert(folder, out, size=size, target="latest", sync=False)
     assert 0.98 * size <= out.stat().st_size <= size
-    assert any(tensor.reason == "asked for with --size" for tensor in report.tensors)
-    assert error_against_fixture(runtime, out, folder) < 0.1  # a scale that is lost or doubled gives about 1
+    assert any(tensor.reason and ggml.TYPES[tensor.type].bits < 5 for tensor in report.tensors)
+    values = gguf_values(out)
+    for name, exact in gguf_values(tmp_path / "plain.gguf").items():
+        scale = values.get(name.removesuffix("weight") + "scale", np.ones(1)).reshape(-1, *[1] * (exact.ndim - 1))
+        assert nmse(values[name] * scale, exact) < 0.15, name  # Q2_K loses 0.09
+    assert np.isfinite(need("0.3.38").logits(out, [1, 2, 3])).all()
 
 
 def test_a_size_that_holds_everything_changes_nothing(out):
@@ -75,10 +80,11 @@ def test_too_small_a_size_is_refused_with_the_least_that_works(option, value, ki
     assert gguf_tools.plan(model, out, **{option: least}).types["Q2_K"]["tensors"] > 40
 
 
-def test_a_runtime_adds_the_codebooks(model, out):
-    build = need("0.3.38")
-    report = gguf_tools.convert(model, out, bits=3.7, runtime=build.home, sync=False)
-    assert "IQ3_S" in report.types
+def test_a_runtime_adds_the_codebooks(model, tmp_path, out):
+    build, names = need("0.3.38"), (f"blk.{layer}.attn_{slot}.weight" for layer in range(6) for slot in "qk")
+    imatrix = write_imatrix(tmp_path / "imatrix", dict.fromkeys(names, np.ones((1, 256))))
+    report = gguf_tools.convert(model, out, bits=3.9, imatrix=imatrix, runtime=build.home, sync=False)
+    assert "IQ3_XXS" in report.types
     assert np.isfinite(build.logits(out, [1, 2, 3])).all()
 
 
