@@ -25,7 +25,7 @@ ROLE = re.compile(
 class Place(NamedTuple):
     """A tensor's, among those of its role; and the model's facts that the rules ask for."""
 
-    index: int
+    rank: int
     total: int
     group: int  # of query heads that share their keys and values
     experts: int
@@ -34,16 +34,16 @@ class Place(NamedTuple):
     is_guided: bool  # by an importance matrix
 
     def in_first(self, parts: int) -> bool:
-        return self.index < self.total // parts
+        return self.rank < self.total // parts
 
     @property
     def is_inner(self) -> bool:
-        return self.total // 8 <= self.index < 7 * self.total // 8
+        return self.total // 8 <= self.rank < 7 * self.total // 8
 
     @property
     def is_sensitive(self) -> bool:
         """The first and the last eighth, and every third between them."""
-        return not self.is_inner or (self.index - self.total // 8) % 3 == 2
+        return not self.is_inner or (self.rank - self.total // 8) % 3 == 2
 
 
 class Rule(NamedTuple):
@@ -74,8 +74,8 @@ RULES = {
         Rule("iq4_nl iq4_xs", "Q5_K", lambda at: at.group >= 4),
         Rule("q2_k", "Q3_K"),
         Rule("iq3_xxs", "IQ3_S", lambda at: not at.is_guided),
-        Rule("q3_k_m", "Q5_K", lambda at: at.index < 2),
-        Rule("q4_k_s", "Q5_K", lambda at: at.index < 4),
+        Rule("q3_k_m", "Q5_K", lambda at: at.rank < 2),
+        Rule("q4_k_s", "Q5_K", lambda at: at.rank < 4),
         Rule("q3_k_m iq3_m", "Q4_K"),
         Rule("q3_k_l", "Q5_K"),
     ],
