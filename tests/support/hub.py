@@ -77,7 +77,7 @@ class Hub:
     @contextmanager
     def in_this_process(self, **settings):
         """What `environment` does for another process: huggingface_hub has long read its own. Not for Xet."""
-        import huggingface_hub
+        import huggingface_hub.constants
 
         constants = {
             "ENDPOINT": self.url,
