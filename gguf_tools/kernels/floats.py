@@ -5,10 +5,14 @@ from typing import Any
 from numpy import float32, int32, uint32
 
 from gguf_tools.kernels.jit import Array, bits_of, float_of, inlined, kernel
+from gguf_tools.kernels.vectors import convert, loader, total, view, where
 
 HALF_INFINITY = 0x7C00
 HALF_REBIAS = (127 - 15) << 23
 SMALLEST_NORMAL_HALF = 113 << 23
+RUN = 64
+
+load = loader(RUN)
 
 
 @inlined
@@ -63,3 +67,16 @@ def to_f16(values: Array, out: Array) -> Any:
         out[i] = half
         largest = max(largest, uint32(half & 0x7FFF))
     return largest
+
+
+@kernel
+def squared_error(values: Array, bits: Array, is_bf16: bool) -> tuple[float, float]:
+    """The sum of squared errors, and of squared values. Both arrays are whole runs."""
+    error = energy = 0.0
+    for start in range(0, values.size, RUN):
+        run, halves = load(values, start), convert(load(bits, start), int32)
+        sizes = halves & 0x7FFF
+        half = where(sizes < 0x400, convert(sizes, float32) * 2.0**-24, view((sizes << 13) + HALF_REBIAS, float32))
+        misses = (view(sizes << 16, float32) if is_bf16 else half) - view(view(run, int32) & 0x7FFFFFFF, float32)
+        error, energy = error + total(misses * misses), energy + total(run * run)
+    return error, energy

@@ -88,14 +88,16 @@ class Chooser:
         kind, fate = encoding.native_type, _fate(weight, Fate.SIDE_TENSOR)
         assert kind
         is_exposed = fate is Fate.SIDE_TENSOR and encoding.e4m3 and self.target.needs_headroom(kind)
-        return PlannedTensor(name, weight, kind, Method.KEPT, fate, "", ShiftedScales(weight) if is_exposed else None)
+        return PlannedTensor(
+            name, weight, kind, Method.KEPT, fate, "", ShiftedScales.of(weight) if is_exposed else None
+        )
 
     def _encoded(self, name: str, weight: Weight, kind: ggml.TensorType, reason: str) -> PlannedTensor:
         if kind == ggml.NVFP4:
             # Its values are far from NVFP4's range, so without a side tensor it cannot be NVFP4.
             if obstacle := self._why_not_store(weight, kind) or self.why_not_scale(name, kind):
                 return replace(self._encoded(name, weight, like_nvfp4(weight), ""), reason=obstacle)
-            scales = FittedScales(weight, self.target.needs_headroom(kind))
+            scales = FittedScales.of(weight, self.target.needs_headroom(kind))
             return PlannedTensor(name, weight, kind, Method.RESCALED, Fate.SIDE_TENSOR, reason, scales)
         kind = fitting(kind, weight)
         if kind not in (ggml.F32, ggml.BF16) and self._is_faint(name, weight):

@@ -4,7 +4,8 @@ import threading
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -34,6 +35,9 @@ class _Share:
     lock: "threading.Lock" = field(default_factory=threading.Lock)
 
 
+_in_use: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
+
+
 class NewScales(ABC):
     """The weight's bytes and its side tensor both ask here, so they cannot disagree."""
 
@@ -44,6 +48,12 @@ class NewScales(ABC):
         self._matrices: list[Weight] = []
         self._open: dict[int, list[_Share]] = {}
         self._found: dict[int, NewScale] = {}
+
+    @classmethod
+    def of(cls, weight: Weight, *arguments: Any) -> Self:
+        """Outputs of one model share it, so that the weight is measured once. It keeps the weight's id from reuse."""
+        shared: Self = _in_use.setdefault((cls, id(weight), *arguments), cls(weight, *arguments))
+        return shared
 
     def of_matrix(self, index: int, reader: Reader) -> NewScale:
         """Threads that need the same matrix share the work: each first takes the bands that no other is reading."""

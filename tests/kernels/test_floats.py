@@ -4,7 +4,8 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from gguf_tools import kernels
+from gguf_tools import ggml, kernels
+from gguf_tools.encoders.rounding import ERRORS
 
 EVERY_HALF = np.arange(1 << 16, dtype=np.uint16)
 FORMATS = {"bf16": ml_dtypes.bfloat16, "f16": np.float16}
@@ -57,3 +58,12 @@ def test_decodes_every_fp8_code_with_a_ragged_last_block():
     kernels.fp8.decode(codes, scales, 50, np.float32(0.25), values)
     expected = codes.view(ml_dtypes.float8_e4m3fn).astype(np.float32) * scales.repeat(50, axis=1)[:, :127] / 4
     assert values.tobytes() == expected.tobytes()
+
+
+@pytest.mark.parametrize(("size", "spread"), [(4096, 1), (4096, 1e-6), (4096, 1e-25), (100, 1)])
+@pytest.mark.parametrize("name", FORMATS)
+def test_measures_the_error_of_rounding(name, size, spread):
+    values = np.random.default_rng(0).normal(0, spread, size).astype(np.float32)
+    rounded, exact = values.astype(FORMATS[name]), values.astype(np.float64)
+    expected = np.square(rounded.astype(np.float64) - exact).sum(), np.square(exact).sum()
+    assert ERRORS[ggml.TYPES[name.upper()]](values, rounded.view(np.uint8)) == pytest.approx(expected, rel=1e-4, abs=0)

@@ -34,6 +34,9 @@ class Bits(NamedTuple):
         return self.start + group * self.apart + item % self.apart, part * self.count
 
     def read(self, blocks: Array, items: int) -> Array:
+        """With a byte for each item."""
+        if self.count == self.apart == 1:
+            return np.unpackbits(blocks[:, self.start : self.start + items // 8], axis=1, bitorder="little")
         places, shifts = np.array([self.place(item) for item in range(items)], np.uint8).T
         return np.asarray((blocks.take(places, axis=1) >> shifts) & ((1 << self.count) - 1))
 
@@ -49,29 +52,40 @@ class Layout:
     high: Bits | None = None
     lowest: int = 0  # the level of code 0
     levels: Array | None = None
+    takes_nearest: bool = True  # else its bounds tell as much
 
     @cached_property
     def _places(self) -> Array:
-        starts = range(0, ggml.TYPES[self.kind].block_values, RUN)
-        high = Bits(0, 8, 32) if self.high and self.high.apart == 1 else self.high or self.low  # once it is unpacked
-        planes = (self.low, -1 if self.low.count == 8 else (1 << self.low.count) - 1), (high, (1 << high.count) - 1)
-        return np.array([[(*bits.place(i), mask, 1 << self.low.count) for i in starts] for bits, mask in planes], "i4")
+        def place(bits: Bits, item: int) -> tuple[int, ...]:
+            mask = -1 if bits.count == 8 else (1 << bits.count) - 1  # whole bytes keep their sign
+            return *(bits.place(item) if bits.apart >= RUN else (item, 0)), mask, 1 << self.low.count
+
+        starts = range(0, self._values, RUN)
+        return np.array([[place(bits, item) for item in starts] for bits in (self.low, self.high or self.low)], "i4")
+
+    @property
+    def _values(self) -> int:
+        return ggml.TYPES[self.kind].block_values
 
     def band(self, blocks: Array) -> Band:
         steps, offsets = self.scales(blocks)
-        sharing = (ggml.TYPES[self.kind].block_values // RUN // steps.shape[1]).bit_length() - 1
+        sharing = (self._values // RUN // steps.shape[1]).bit_length() - 1
         scales = steps.ravel(), NO_OFFSETS if offsets is None else offsets.ravel(), sharing
         levels = NO_LEVELS if self.levels is None else self.levels
         highest = self.lowest + (1 << (self.low.count + (self.high.count if self.high else 0))) - 1
-        lattice = Lattice(levels, self.lowest, highest, *scales)
+        lattice = Lattice(levels, self.lowest, highest, *scales) if self.takes_nearest else None
         if self.kind == "NVFP4":
-            return Band(partial(kernels.verify_decoding.nvfp4_blocks, blocks, levels, lattice.steps), lattice)
-        is_signed, high = self.low.count == 8, blocks if self.high else blocks[:0]
-        if self.high and self.high.apart == 1:
-            high = np.unpackbits(blocks[:, self.high.start : self.high.start + 4], axis=1, bitorder="little")
-        codes = blocks.view(np.int8) if is_signed else blocks, high, self._places, levels, self.lowest
-        # Q8_0 is held to half a step by simpler means.
-        return Band(partial(kernels.verify_decoding.blocks, *codes, *scales), None if is_signed else lattice)
+            return Band(partial(kernels.verify_decoding.nvfp4_blocks, blocks, levels, steps.ravel()), lattice)
+        planes = self._plane(self.low, blocks), self._plane(self.high, blocks) if self.high else blocks[:0]
+        return Band(
+            partial(kernels.verify_decoding.blocks, *planes, self._places, levels, self.lowest, *scales), lattice
+        )
+
+    def _plane(self, bits: Bits, blocks: Array) -> Array:
+        """The kernel takes a run's bits from bytes that follow each other."""
+        if bits.apart < RUN:
+            return bits.read(blocks, self._values)
+        return blocks.view(np.int8) if bits.count == 8 else blocks
 
 
 def _half(blocks: Array, start: int) -> Array:
@@ -84,6 +98,10 @@ def _plain(blocks: Array) -> tuple[Array, None]:
 
 def _with_offset(blocks: Array) -> tuple[Array, Array]:
     return _half(blocks, 0), _half(blocks, 2)
+
+
+def _signs(blocks: Array) -> tuple[Array, Array]:
+    return 2 * _half(blocks, 0), -_half(blocks, 0)
 
 
 def _q2_k(blocks: Array) -> tuple[Array, Array]:
@@ -132,7 +150,9 @@ LAYOUTS = {
         Layout("Q4_1", _with_offset, Bits(4, 4, 16)),
         Layout("Q5_0", _plain, Bits(6, 4, 16), Bits(2, 1, 1), lowest=-16),
         Layout("Q5_1", _with_offset, Bits(8, 4, 16), Bits(4, 1, 1)),
-        Layout("Q8_0", _plain, Bits(2, 8, 32)),
+        Layout("Q8_0", _plain, Bits(2, 8, 32), takes_nearest=False),
+        Layout("Q2_0", _plain, Bits(2, 2, 1), lowest=-1, takes_nearest=False),
+        Layout("Q1_0", _signs, Bits(2, 1, 1), takes_nearest=False),
         Layout("Q2_K", _q2_k, Bits(16, 2, 32)),
         Layout("Q3_K", _q3_k, Bits(32, 2, 32), Bits(0, 1, 32), lowest=-4),
         Layout("Q4_K", _q4_k, Bits(16, 4, 32)),

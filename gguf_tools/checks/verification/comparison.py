@@ -77,7 +77,8 @@ class _Comparison:
             return "wrong values", "is all zeros"
         outliers = tally.outliers
         is_local = 0 < outliers.blocks <= max(1, tally.blocks // 20) and tally.size > 1
-        if not is_local and tally.unexplained <= self.tolerance.nmse and abs(tally.ratio - 1) ** 2 > tally.nmse / 2:
+        is_scaled = tally.is_off_scale or abs(tally.ratio - 1) ** 2 > tally.nmse / 2
+        if is_scaled and not is_local and tally.unexplained <= self.tolerance.nmse:
             return self._wrong_scale(index, tally.ratio)
         if (other := self._lookalike(index)) not in (None, index):
             return "experts swapped", f"holds the weights of expert {other}"

@@ -9,12 +9,12 @@ import numpy as np
 from gguf_tools import kernels
 from gguf_tools.checks.verification.bands import RUN, Span
 from gguf_tools.checks.verification.kept import Sums, measure_kept
-from gguf_tools.checks.verification.tolerance import Tolerance
+from gguf_tools.checks.verification.tolerance import SMALLEST_BLOCK, Tolerance
 from gguf_tools.storage import Array, Reader
 
 CACHED_VALUES = 1 << 16  # compared at a time
 FEW_BLOCKS, FEW_IN_MANY = 2, 0.02
-EXACT = 2e-6
+EXACT, COARSE = 2e-6, 0.12  # of noise; four bits give less
 NOWHERE = np.empty((0, 0, 0), np.float32)
 
 
@@ -128,6 +128,11 @@ class Tally:
         noise = math.sqrt(max(self.unexplained, 0))
         if noise < EXACT and self.not_close.values and self.size > self.block:
             return abs(self.ratio - 1) > EXACT
+        # Coarse types shrink it a lot, but neither side is much more than the other, fitted to it.
+        inverse = self.product / self.found if self.found else 0
+        most = 1 + noise * (0.6 + 8 * math.sqrt(SMALLEST_BLOCK / self.size))
+        if (noise > COARSE and max(self.ratio, inverse) > most) or (self.tolerance.keeps_peaks and inverse > 1.01):
+            return True
         return abs(self.ratio - 1) > 0.005 + noise * (0.5 + 3 * noise + 8 * math.sqrt(self.block / self.size))
 
     @property

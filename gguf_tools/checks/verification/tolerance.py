@@ -17,6 +17,8 @@ FLOAT_FORMATS = {"F32": (24, 2.0**-149), "F16": (11, 2.0**-24), "BF16": (8, 2.0*
 FOUR_BITS = {"NVFP4", "MXFP4", "INT4"}
 # For the types that can carry 4-bit codes: the share of a block's largest value that rounding its scales may cost.
 CARRIERS = {"Q6_K": 1 / 100, **dict.fromkeys(("Q4_0", "Q4_1", "Q5_0", "Q5_1"), 1 / 64)}
+TERNARY = {"TQ1_0", "TQ2_0", "Q2_0"}  # each value is rounded to nothing, or to its block's peak
+CODEBOOKS = ("IQ1", "IQ2", "IQ3")  # whose words may give a value the wrong sign
 THROUGH_BF16 = 2.0**-8
 FP16_STEP = 2.0**-24  # of a block's scale, at its smallest
 SMALLEST_BLOCK = 32
@@ -62,12 +64,18 @@ class Tolerance:
     @property
     def nmse(self) -> float:
         """Each bit quarters the error. This is about ten times that of normally distributed weights."""
+        if {self.kind.name, self.earlier and self.earlier.name} & {*TERNARY, "Q1_0"}:
+            return 0.95  # little is left of weights that were not trained for these
         return 1e-3 if self._bits >= 16 else min(0.7, 32 * 4.0**-self._bits)
 
     @property
     def is_searched(self) -> bool:
         """Whether it was rounded once, from values that were not 4-bit codes already."""
         return not self.earlier and not FOUR_BITS.issuperset(self.schemes) and set(self.schemes) != {self.kind.name}
+
+    @property
+    def keeps_peaks(self) -> bool:
+        return self.kind.name in TERNARY and not self.earlier
 
     def block(self, width: int) -> int:
         return max(self.kind.block_values, gcd(width, SMALLEST_BLOCK))
@@ -82,7 +90,7 @@ class Tolerance:
             precision, smallest = FLOAT_FORMATS[name]
             return exact._replace(of_octave=2.0**-precision, least=smallest / 2, loose_of_size=through_bf16)
 
-        share = 1.5 if self.is_weighted and self._bits < 8 else min(1.5, 16 * 2.0**-self._bits)
+        share = self._loose_share
         underflow = FP16_STEP * (4096 if self.kind.block_values > 64 else 128)
         if self.earlier:
             return _only_loose(2 * share, THROUGH_BF16, 2 * underflow)
@@ -100,14 +108,24 @@ class Tolerance:
 
     @property
     def slack(self) -> Slack:
+        # ggml chooses these types' codes before it rounds their fp16 scale, which may be subnormal.
+        is_early = self.kind.block_values == SMALLEST_BLOCK or self.kind.name == "IQ4_XS"
         return Slack(
-            # ggml chooses the codes of its small blocks before it rounds their scales.
-            of_peak=2.0**-9 if self.kind.block_values == SMALLEST_BLOCK else 1e-5,
+            of_peak=2.0**-9 if is_early else 1e-5,
             of_size=0 if {"BF16", "F16"}.issuperset(self.schemes) else THROUGH_BF16,
-            floor=FP16_STEP,
+            floor=FP16_STEP * {"IQ4_NL": 64, "IQ4_XS": 2048}.get(self.kind.name, 1),
             flat_of_peak=1 / 8,
-            flat_floor=inf if self.kind == ggml.NVFP4 else 4096 * FP16_STEP,  # its scales are not relative to a block's
+            # NVFP4's scales are not relative to their block's, and Q2_K's are so coarse that large ones may vanish.
+            flat_floor=inf if self.kind.name in ("NVFP4", "Q2_K") else 4096 * FP16_STEP,
         )
+
+    @property
+    def _loose_share(self) -> float:
+        if self.kind.name.startswith(CODEBOOKS):
+            return 2.5
+        if self.keeps_peaks:
+            return 0.5 + 2 * THROUGH_BF16
+        return 1.5 if self.is_weighted and self._bits < 8 else min(1.5, 16 * 2.0**-self._bits)
 
     @property
     def _bits(self) -> float:

@@ -11,7 +11,7 @@ from gguf_tools.checks.verification.grids import E4M3
 HALF = np.float32(0.5)
 
 
-@pytest.mark.parametrize("name", LAYOUTS)
+@pytest.mark.parametrize("name", [name for name in LAYOUTS if name not in ("Q1_0", "Q2_0")])  # which it lacks
 def test_blocks_of_random_bytes(name):
     kind, values = ggml.TYPES[name], np.empty((9, 512), np.float32)
     data = np.random.default_rng(0).integers(256, size=(12, kind.bytes_for(512)), dtype=np.uint8)
