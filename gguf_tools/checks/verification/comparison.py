@@ -78,6 +78,7 @@ class _Comparison:
         outliers = tally.outliers
         is_local = 0 < outliers.blocks <= max(1, tally.blocks // 20) and tally.size > 1
         is_scaled = tally.is_off_scale or abs(tally.ratio - 1) ** 2 > tally.nmse / 2
+        is_scaled |= tally.nmse > self.tolerance.nmse > 0.5  # so coarse that the ratio alone tells little
         if is_scaled and not is_local and tally.unexplained <= self.tolerance.nmse:
             return self._wrong_scale(index, tally.ratio)
         if (other := self._lookalike(index)) not in (None, index):
@@ -99,7 +100,8 @@ class _Comparison:
         def is_near(factor: float) -> bool:
             return abs(ratio - factor) < min(0.01 + self.tolerance.nmse, abs(factor - 1) / 4) * abs(factor)
 
-        shifts = [scale * 2**times for times in range(MOST_HALVINGS + 1)] if scale else []  # for headroom
+        halvings = 0 if self.expected.piece_at(index * self.size).matrix.global_scale is None else MOST_HALVINGS
+        shifts = [scale * 2**times for times in range(halvings + 1)] if scale else []  # for headroom
         if any(is_near(1 / shifted) for shifted in (shifts if written == 1 else shifts[:1])):
             return "scale missing", f"{detail}, whose scale is {scale:.4g}"
         # A side tensor that was squared holds a power of two as well.

@@ -18,7 +18,7 @@ def convert(source, out, **options):
     return gguf_tools.convert(source, out, sync=False, **options).output
 
 
-@pytest.mark.parametrize("kind", ["q4_k", "q5_k", "q6_k", "q4_0", "q5_1", "nvfp4"])
+@pytest.mark.parametrize("kind", ["q4_k", "q5_k", "q6_k", "q4_0", "q5_1", "nvfp4", "q3_k", "iq4_xs"])
 def test_one_flipped_byte_is_found(kind, out):
     source, rng = fixture("llama-bf16"), np.random.default_rng(0)
     tensor = read_file(convert(source, out, tensor_types={UP: kind})).tensors[UP]
