@@ -111,7 +111,7 @@ class Sizer:
     def _noted(self, plan: Plan, cause: str) -> Plan:
         if (size := self._size(plan)) >= NEAR * self.limit:
             return plan
-        notice = f"The file takes {in_bytes(size)}, {size / self.limit:.0%} of what {self.policy.size_flag} allows."
+        notice = f"The file takes {in_bytes(size)}, {size / self.limit:.1%} of what {self.policy.size_flag} allows."
         return replace(plan, notices=(*plan.notices, f"{notice} {cause}."))
 
     def _too_small(self, smallest: Plan) -> OptionError:

@@ -37,7 +37,14 @@ def share_out(offers: Sequence[Sequence[Offer]], budget: int) -> list[int]:
     """
     steps = sorted((step for tensor, own in enumerate(offers) for step in _steps(tensor, own)), key=lambda s: -s.gain)
     first = _climb(offers, steps, budget)
-    return min([first, *(_climb(offers, [step, *steps], budget) for step in first.missed[:RETRIES])]).picks
+    missed = first.missed[:RETRIES]
+    best = min([first, *(_climb(offers, [step, *steps], budget) for step in missed)])
+    if not best.falls_short:
+        return best.picks
+    # One large step only displaced another. So the smallest tensors give way instead.
+    taken = (Step(0, *pick) for pick in enumerate(first.picks))
+    large_first = sorted(taken, key=lambda step: -offers[step.tensor][step.offer].size)
+    return min([best, *(_climb(offers, [step, *large_first, *steps], budget) for step in missed)]).picks
 
 
 def _steps(tensor: int, offers: Sequence[Offer]) -> Iterator[Step]:

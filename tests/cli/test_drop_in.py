@@ -149,6 +149,13 @@ def test_a_flag_that_we_lack_is_refused_by_name(flags, ours, out):
         assert flags.split()[0] in done.stderr.partition("error: ")[2]
 
 
+def test_ternary_weights_come_from_the_extra_and_leave_the_tables_in_f16(ours, out, monkeypatch):
+    monkeypatch.setenv("LLAMA_CPP_LIB_PATH", str(need("0.3.38").home / "lib"))
+    assert ours(QWEN3_FP8, "--outfile", out, "--outtype", "tq2_0").returncode == 0
+    kinds = {name: tensor.tensor_type.name for name, tensor in gguf_tensors(out).items()}
+    assert (kinds["token_embd.weight"], kinds["blk.0.ffn_up.weight"]) == ("F16", "TQ2_0")
+
+
 def test_every_flag_of_that_script_is_known():
     script = (need("0.3.38").home / "vendor/llama.cpp/convert_hf_to_gguf.py").read_text("utf-8")
     flags = set(re.findall(r'"(--[\w-]+)",', script))

@@ -31,5 +31,10 @@ def test_a_large_step_that_does_not_fit_at_last_is_taken_first():
     assert share_out([[Offer(0, 100), Offer(100, 0)], *small], 101) == [1, 1, 0, 0]
 
 
+def test_small_tensors_give_way_where_the_budget_would_go_unused():
+    offers = [*[[Offer(0, 1), Offer(40, 0)]] * 3, *[[Offer(0, 1), Offer(2, 0)]] * 5]
+    assert totals(offers, share_out(offers, 124))[0] == 124
+
+
 def test_a_larger_offer_that_harms_more_is_passed_over():
     assert share_out([[Offer(1, 5), Offer(2, 1), Offer(3, 2), Offer(9, 0)]], 4) == [1]

@@ -16,6 +16,7 @@ from gguf_tools.planning import TypePolicy, make_plan
 from tests.support.corpus import LLAMA, MIXTRAL, QWEN2, fixture
 from tests.support.files import gguf_metadata, gguf_tensors
 from tests.support.imatrix import write_imatrix
+from tests.support.made import zoo_model
 from tests.support.runtimes import error_against_fixture, need
 from tests.support.sparse import sparse_llama
 from tests.support.spread import is_in_spread
@@ -78,6 +79,10 @@ def test_the_mixes_are_llama_quantizes(case, tmp_path):
 @pytest.mark.parametrize("name", FIXTURES)
 def test_so_they_are_with_other_slots(name, tmp_path):
     assert_same_types(fixture(name), name, tmp_path)
+
+
+def test_so_they_are_for_falcon(tmp_path):
+    assert_same_types(zoo_model("falcon.40b"), "falcon", tmp_path)
 
 
 def test_each_of_its_names_is_taken_and_gives_its_number():
