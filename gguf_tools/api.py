@@ -3,13 +3,13 @@
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from gguf_tools.batch import BatchReport, Job, JobResult
 from gguf_tools.findings import Inspection, Verification
-from gguf_tools.options import InMemory, Options, PathLike, Running, Writable, parse_options
+from gguf_tools.options import InMemory, Options, PathLike, Running, Writable, parse_options, parse_outputs, parse_part
 from gguf_tools.progress import Watch
-from gguf_tools.report import Report
+from gguf_tools.report import Report, as_one
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -29,9 +29,10 @@ def plan(
     """What `convert` would write. It reads no weights, writes nothing, and refuses whatever the headers show."""
     from gguf_tools import pipeline
 
-    reading, writing, _ = parse_options(options)
+    choices = parse_outputs(options)
+    requests = pipeline.requests_for(choices, out)
     with _as_one_step(progress, cancel) as watch:
-        return pipeline.convert(source, reading, [pipeline.Request(writing, out)], Running(), watch, lambda _: False)[0]
+        return as_one(pipeline.convert(source, choices[0].reading, requests, Running(), watch, lambda _: False))
 
 
 def convert(
@@ -40,6 +41,10 @@ def convert(
     *,
     threads: int | None = None,
     sync: bool = True,
+    resume: bool = False,
+    part: str | tuple[int, int] | None = None,
+    executor: "Executor | Any | None" = None,
+    parts: int | None = None,
     progress: Progress | None = None,
     cancel: threading.Event | None = None,
     **options: Unpack[Options],
@@ -49,12 +54,15 @@ def convert(
     `source` is a path, a hub id or a model in memory. `out` is a file, a folder for a file of the conventional name,
     or a stream, which gets the `plan(...).size` bytes in order. `progress(done, total)` is called on the calling
     thread, with bytes. Setting `cancel` raises `CancelledError`.
+
+    With `resume`, an interrupted call keeps its work for the next. `part="3/8"` writes only that share of a split's
+    files. An `executor`, or a Dask client, writes all shares on its workers, as `parts` tasks.
     """
     from gguf_tools import pipeline
 
-    reading, writing, _ = parse_options(options)
-    requests = [pipeline.Request(writing, out)]
-    return pipeline.convert(source, reading, requests, Running(threads, sync), Watch(progress, cancel))[0]
+    choices, running = parse_outputs(options), Running(threads, sync, resume, parse_part(part), executor, parts)
+    requests = pipeline.requests_for(choices, out)
+    return as_one(pipeline.convert(source, choices[0].reading, requests, running, Watch(progress, cancel)))
 
 
 def inspect(
@@ -104,6 +112,7 @@ def convert_many(
     workers: int = 1,
     threads: int | None = None,
     sync: bool = True,
+    resume: bool = True,
     force: bool = False,
     dry_run: bool = False,
     progress: Progress | None = None,
@@ -117,7 +126,8 @@ def convert_many(
     """
     from gguf_tools.batch.run import Batch
 
-    return Batch(executor, workers, threads, sync, force, Watch(progress, cancel), finished).run(list(jobs), dry_run)
+    batch = Batch(executor, workers, threads, sync, resume, force, Watch(progress, cancel), finished)
+    return batch.run(list(jobs), dry_run)
 
 
 @contextmanager

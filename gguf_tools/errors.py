@@ -122,3 +122,10 @@ class Problems:
         errors = [error for kind in kinds for error in kind]
         telling = next((error for error in errors if not error.retryable), errors[0])
         raise type(telling)(*lines, code=telling.code)
+
+
+def as_failure(source: object, error: BaseException) -> ConversionError:
+    """For a worker to return: a copy without the traceback, which would keep the whole plan in memory."""
+    if isinstance(error, ConversionError):
+        return type(error)(*error.args, code=error.code)
+    return ConversionError(f"{source}: failed unexpectedly ({type(error).__name__}: {error}). Convert it alone.")

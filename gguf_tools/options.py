@@ -8,10 +8,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import starmap
 from types import UnionType
-from typing import Any, NamedTuple, Protocol, TypedDict, Union, get_args, get_origin
+from typing import Any, NamedTuple, Protocol, TypedDict, TypeVar, Union, get_args, get_origin
 
 from gguf_tools.errors import OptionError
-from gguf_tools.output_types import OUTPUT_TYPES, OUTTYPES, SIMPLE_TYPES
+from gguf_tools.output_types import ALIASES, OUTPUT_TYPES, OUTTYPES, SIMPLE_TYPES
 
 PathLike = str | os.PathLike[str]
 
@@ -143,16 +143,35 @@ class Writing:
     mmproj_type: str = "auto"
 
 
+class Part(NamedTuple):
+    number: int  # from 1
+    of: int
+
+    def __str__(self) -> str:
+        return f"{self.number}/{self.of}"
+
+
 @dataclass(frozen=True)
 class Running:
     """What changes no byte."""
 
     threads: int | None = None
     sync: bool = True
+    resume: bool = False
+    part: Part | None = None  # the only one that this run writes
+    executor: Any = None  # or a Dask client
+    parts: int | None = None  # that the executor's work is cut into
 
     def __post_init__(self) -> None:
         if self.threads is not None and self.threads < 1:
             raise OptionError(f"--threads: {self.threads} is too few. Give 1 or more.")
+        if self.executor is not None and (self.part or not hasattr(self.executor, "submit")):
+            raise OptionError("executor: writes every part. Give an Executor or a Dask client, and no `part`.")
+        if self.parts is not None and (self.executor is None or type(self.parts) is not int or self.parts < 1):
+            raise OptionError("parts: is the number of an executor's tasks. Give 1 or more, and `executor`.")
+
+
+ReadingOrWriting = TypeVar("ReadingOrWriting", Reading, Writing)
 
 
 class Choices(NamedTuple):
@@ -202,7 +221,7 @@ def _outtypes(options: Options) -> list[str]:
     for name in names or [""]:
         if name.lower() not in OUTTYPES:
             raise OptionError(f"--outtype: {name or 'an empty name'} is unknown. Give one of {', '.join(OUTTYPES)}.")
-    return list(dict.fromkeys(map(str.lower, names)))
+    return list(dict.fromkeys(ALIASES.get(name.lower(), name.lower()) for name in names))
 
 
 def _budget(options: Options, outtype: str) -> dict[str, float]:
@@ -260,6 +279,29 @@ def _tensor_type(pattern: str, name: str) -> tuple[str, str]:
             f"--tensor-type: {name} is no type that can be written. Give one of {', '.join(OUTPUT_TYPES)}."
         )
     return checked_pattern("--tensor-type", pattern), name.upper()
+
+
+def parse_part(part: str | tuple[int, int] | None) -> Part | None:
+    if part is None:
+        return None
+    text = "/".join(map(str, part)) if isinstance(part, tuple | list) else str(part)
+    found = re.fullmatch(r" *(\d{1,9}) */ *(\d{1,9}) *", text, re.ASCII)
+    if found is None or not 1 <= int(found[1]) <= int(found[2]):
+        raise OptionError(f"--part: {text} is no part. Give one such as 3/8; the first is 1/8.")
+    return Part(int(found[1]), int(found[2]))
+
+
+def anchored(choices: ReadingOrWriting) -> ReadingOrWriting:
+    """With paths that mean the same from any folder."""
+
+    def absolute(value: Any, may_be_new: bool = False) -> Any:
+        is_path = isinstance(value, str | os.PathLike) and (may_be_new or os.path.exists(value))
+        return os.path.join(os.getcwd(), value) if is_path else value
+
+    changes = {key: absolute(value) for key, value in vars(choices).items() if key in PATH_OPTIONS}
+    if isinstance(choices, Writing):
+        return replace(choices, **changes, mmproj=absolute(choices.mmproj, may_be_new=True))
+    return replace(choices, **changes, adapters=tuple((absolute(path), share) for path, share in choices.adapters))
 
 
 def named_paths(*choices: Reading | Writing) -> list[str]:

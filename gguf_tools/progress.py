@@ -22,6 +22,7 @@ class Watch:
     cancel: threading.Event | None = None
     # Gives each named stage a progress of its own, in place of one for the whole.
     display: Callable[[str], AbstractContextManager[Callable[[int, int], None]]] | None = None
+    tell: Callable[[str], None] = lambda _: None  # what should not wait for the report
 
     def tick(self, done: int, total: int) -> None:
         if self.progress:
@@ -31,12 +32,12 @@ class Watch:
     def part(self, before: int, total: int) -> "Watch":
         """For one stage of a longer task, which follows `before` of its `total` bytes."""
         progress = self.progress
-        return Watch(progress and (lambda done, _: progress(before + done, total)), self.cancel)
+        return Watch(progress and (lambda done, _: progress(before + done, total)), self.cancel, tell=self.tell)
 
     @contextmanager
     def stage(self, verb: str, before: int, total: int) -> Iterator["Watch"]:
         with self.display(verb) if self.display else nullcontext() as progress:
-            yield Watch(progress, self.cancel) if progress else self.part(before, total)
+            yield Watch(progress, self.cancel, tell=self.tell) if progress else self.part(before, total)
 
     def check(self) -> None:
         if self.cancel and self.cancel.is_set():

@@ -3,7 +3,8 @@
 import json
 from abc import ABC, abstractmethod
 from collections import Counter
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +45,9 @@ class Report(Result):
     dropped: dict[str, tuple[str, ...]]  # stored tensors that are left out, by reason
     warnings: tuple[str, ...]
     projector: "Report | None" = None  # of the file that `mmproj` asked for
+    weight_error: float | None = None  # the relative root mean square error of the rounded tensors, if measured
+    resumed: int = 0  # bytes that an earlier run had written
+    others: tuple["Report", ...] = ()  # one for each further type that `outtype` lists
 
     @property
     def output(self) -> Path | None:
@@ -68,5 +72,10 @@ class Report(Result):
     def to_dict(self) -> dict[str, Any]:
         outputs = [str(path) for path in self.outputs]
         content = {"format": FORMAT, **asdict(self), "outputs": outputs, "types": self.types, "scales": self.scales}
-        del content["projector"]
-        return content | ({"projector": self.projector.to_dict()} if self.projector else {})
+        del content["projector"], content["others"]
+        content |= {"projector": self.projector.to_dict()} if self.projector else {}
+        return content | ({"others": [other.to_dict() for other in self.others]} if self.others else {})
+
+
+def as_one(reports: Sequence[Report]) -> Report:
+    return replace(reports[0], others=tuple(reports[1:]))

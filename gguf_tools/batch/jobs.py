@@ -20,6 +20,14 @@ class Job:
     source: PathLike
     out: PathLike | None = None
     options: Options = field(default_factory=Options)
+    place: str | None = field(default=None, compare=False)  # where it is defined, for messages
+
+    def __repr__(self) -> str:
+        options = {**self.options, "token": "..."} if "token" in self.options else self.options
+        return f"Job(source={self.source!r}, out={self.out!r}, options={options!r})"
+
+    def called(self, index: int) -> str:
+        return f"job {index + 1}" + (f" ({self.place})" if self.place else "")
 
 
 @dataclass(frozen=True)
@@ -35,6 +43,9 @@ class JobResult:
             "source": str(self.job.source),
             "status": self.status,
             "error": None if self.error is None else str(self.error),
+            "code": self.error and self.error.code,
+            "retryable": self.error and self.error.retryable,
+            "place": self.job.place,
             "seconds": round(self.seconds, 3),
             "report": None if self.report is None else self.report.to_dict(),
         }

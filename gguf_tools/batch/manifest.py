@@ -1,18 +1,22 @@
 """A TOML file of jobs. An option may stand at any level, and the innermost wins."""
 
 import os
+import re
 import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
 from gguf_tools.batch.jobs import Job
 from gguf_tools.errors import OptionError
-from gguf_tools.options import PATH_OPTIONS, Options, is_hub_id, is_template, is_url, parse_options, split_weight
+from gguf_tools.options import PATH_OPTIONS, Options, is_hub_id, is_template, is_url, parse_outputs, split_weight
 from gguf_tools.storage import Folder
 
 Table = dict[str, Any]
 
-PATH_KEYS = ("source", *PATH_OPTIONS)
+PATH_KEYS = ("source", "cache_dir", *PATH_OPTIONS)
+HEADING = re.compile(r"""\s*\[\[\s*["']?job["']?\s*(\.\s*["']?output["']?\s*)?\]\]\s*(#.*)?$""")
 
 
 class Manifest(NamedTuple):
@@ -22,33 +26,54 @@ class Manifest(NamedTuple):
 
 def read_manifest(path: Path, out_dir: Path | None, defaults: Options) -> Manifest:
     """Paths in it are relative to its folder. `out_dir` replaces its own."""
-    try:
-        top = _table(tomllib.loads(Folder.of_file(path).read_text(str(path))), path)
+    text = Folder.of_file(path).read_text(str(path))
+    with _at(str(path)):
+        top = _table(tomllib.loads(text), path)
         stated, entries = _text(top, "out_dir"), _tables(top, "job", path)
         if not entries:
             raise OptionError("has no [[job]]. Add one for each source.")
-        out_dir = out_dir or path.parent / os.path.expanduser(stated or "")
-        shared = {**defaults, **top}
-        jobs = []
-        for entry in entries:
+    out_dir = out_dir or path.parent / os.path.expanduser(stated or "")
+    jobs: list[Job] = []
+    for entry, lines in zip(entries, _lines(text), strict=True):
+        places = [f"{path}:{line}" for line in lines] or [str(path)]
+        with _at(f"job {len(jobs) + 1} ({places[0]})"):
             outputs = _tables(entry, "output", path) or [{}]
-            jobs += [_job(shared | entry | output, out_dir) for output in outputs]
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise OptionError(f"{path}: is not valid TOML ({error}). Correct it.") from None
-    except OptionError as error:
-        raise OptionError(f"{path}: {error}") from None
+        for output, place in zip(outputs, places[1:] or places * len(outputs), strict=False):
+            with _at(f"job {len(jobs) + 1} ({place})"):
+                jobs.append(_job({**defaults, **top, **entry, **output}, out_dir, place))
     return Manifest(out_dir, jobs)
 
 
-def _job(table: Table, out_dir: Path) -> Job:
+@contextmanager
+def _at(place: str) -> Iterator[None]:
+    try:
+        yield
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise OptionError(f"{place}: is not valid TOML ({error}). Correct it.") from None
+    except OptionError as error:
+        raise OptionError(f"{place}: {error}") from None
+
+
+def _lines(text: str) -> list[list[int]]:
+    """For each job, the line of its heading and those of its outputs'. Jobs that are written inline have none.
+
+    tomllib keeps no positions, so each heading is given a key that holds its own. In a string, that does no harm.
+    """
+    lines = (f"{line}\n_line = {n}" if HEADING.match(line) else line for n, line in enumerate(text.split("\n"), 1))
+    jobs = tomllib.loads("\n".join(lines))["job"]
+    tables = ([job, *(job["output"] if isinstance(job.get("output"), list) else ())] for job in jobs)
+    return [[table["_line"] for table in own if isinstance(table, dict) and "_line" in table] for own in tables]
+
+
+def _job(table: Table, out_dir: Path, place: str) -> Job:
     source, out = table.pop("source", None), _text(table, "out")
     if not isinstance(source, str):
-        raise OptionError("has a job without a source. Give each a folder or a hub id, as text.")
+        raise OptionError("is without a source. Give it a folder or a hub id, as text.")
     options = cast(Options, table)
-    parse_options(options)
+    parse_outputs(options)
     if (mmproj := options.get("mmproj")) is not None:  # an output, like `out`
         options["mmproj"] = os.path.join(out_dir, os.path.expanduser(mmproj))
-    return Job(source, os.path.join(out_dir, os.path.expanduser(out or "")), options)
+    return Job(source, os.path.join(out_dir, os.path.expanduser(out or "")), options, place)
 
 
 def _table(table: Table, path: Path) -> Table:
@@ -72,7 +97,7 @@ def _place(key: str, value: str, folder: Path) -> str:
 def _may_be_no_path(key: str, value: str, folder: Path) -> bool:
     if key == "chat_template":
         return is_template(value)
-    return key == "target" or (
+    return key in ("target", "runtime") or (
         key in ("source", "tokenizer", "base", "adapters") and (is_hub_id(value, folder) or is_url(value, folder))
     )
 

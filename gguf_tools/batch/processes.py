@@ -24,7 +24,7 @@ sys.path[:] = sys.argv[1:]
 from gguf_tools.batch.processes import serve
 serve()
 """
-PATIENCE = 0.7  # seconds for a worker to remove its partial files
+PATIENCE = 0.7  # seconds for a worker to record its work, or remove it
 
 
 class Processes:
@@ -55,19 +55,19 @@ class Processes:
         for worker in self._workers:
             _close(worker.stdout)
 
-    def submit(self, task: Task, watch: Watch) -> Future[JobResult]:
+    def submit(self, task: Task, watch: Watch) -> Future[list[JobResult]]:
         try:
             return self._threads.submit(self._run, task, watch)
         except RuntimeError:
             raise ConversionError("The batch: may start no more threads. Raise the limit, or use fewer jobs.") from None
 
-    def _run(self, task: Task, watch: Watch) -> JobResult:
+    def _run(self, task: Task, watch: Watch) -> list[JobResult]:
         worker = self._worker()
         assert worker.stdin
         assert worker.stdout
         try:
             _send(worker.stdin, task)
-            while not isinstance(message := pickle.load(worker.stdout), JobResult):
+            while not isinstance(message := pickle.load(worker.stdout), list):
                 watch.tick(*message)
         except (EOFError, OSError, ValueError, pickle.UnpicklingError):
             _close(worker.stdin)
@@ -75,7 +75,8 @@ class Processes:
             _close(worker.stdout)
             fate = f"was killed by signal {-code}" if code < 0 else f"ended with status {code}"
             raise ConversionError(
-                f"{task.job.source}: its worker {fate}. If memory ran out, use fewer jobs at once; then run again."
+                f"{task.jobs[0].source}: its worker {fate}. If memory ran out, use fewer jobs at once; then run again.",
+                code="worker_lost",
             ) from None
         return message
 
@@ -92,7 +93,7 @@ class Processes:
 
 
 def serve() -> None:
-    """A worker's life. It ends, leaving no partial file, when its input does: so also when its parent is killed."""
+    """A worker's life. It cancels its job and ends when its input does: so also when its parent is killed."""
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # nothing that a library prints may get among the answers
     tasks: queue.SimpleQueue[Task | None] = queue.SimpleQueue()

@@ -1,54 +1,72 @@
-"""What a worker does for one job. It holds no state, so it may run anywhere, and twice."""
+"""What a worker does for some jobs of one source. It holds no state, so it may run anywhere, and twice."""
 
 import secrets
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain, islice
+from pathlib import Path
 
 from gguf_tools import pipeline
 from gguf_tools.batch.jobs import Job, JobResult
 from gguf_tools.batch.stamp import Stamp
-from gguf_tools.errors import ConversionError
-from gguf_tools.options import Running, parse_options
-from gguf_tools.pipeline import Output, Request
+from gguf_tools.errors import CancelledError, as_failure
+from gguf_tools.options import Running, parse_outputs
+from gguf_tools.output.lease import Revoked
+from gguf_tools.pipeline import Output, requests_for
 from gguf_tools.progress import Watch
+from gguf_tools.report import as_one
 
 
 @dataclass(frozen=True)
 class Task:
-    job: Job
+    jobs: Sequence[Job]  # that read their source alike, and so read it once
     write: bool  # or only plan
     force: bool
     running: Running
+    lease: Path | None = None  # whose end stops a worker that has no watch
     # Dask answers a call that it has seen before from memory.
     nonce: str = field(default_factory=secrets.token_hex)
 
 
-def run_task(task: Task, watch: Watch | None = None) -> JobResult:
-    job, start = task.job, time.monotonic()
-    result, stamps = JobResult(job, "failed"), []
+def run_task(task: Task, watch: Watch | None = None) -> list[JobResult]:
+    if watch is None:  # a worker that does not share the folder cannot be reached
+        watch = Watch(cancel=Revoked(task.lease) if task.lease and task.lease.exists() else None)
+    start = time.monotonic()
+    results = _run(task, watch)
+    error = results[0].error
+    if len(task.jobs) > 1 and error and not error.retryable and not isinstance(error, CancelledError):
+        return [run_task(replace(task, jobs=[job]), watch)[0] for job in task.jobs]  # it may concern only one
+    return [replace(result, seconds=time.monotonic() - start) for result in results]
+
+
+def _run(task: Task, watch: Watch) -> list[JobResult]:
+    results, stamps = [JobResult(job, "failed") for job in task.jobs], list[Stamp]()
 
     def is_due(outputs: Sequence[Output]) -> bool:
-        nonlocal result
-        stamps.append(Stamp(outputs[0], reading, writing))
-        is_current = not task.force and stamps[0].is_current()
-        result = JobResult(job, "up to date" if is_current else "planned", outputs[0].report())
+        rest = iter(outputs)
+        of_jobs = [list(islice(rest, len(each))) for each in requests]
+        stamps.extend(map(Stamp, of_jobs))
+        is_current = not task.force and all(stamp.is_current() for stamp in stamps)
+        results[:] = (
+            JobResult(job, "up to date" if is_current else "planned", as_one([output.report() for output in own]))
+            for job, own in zip(task.jobs, of_jobs, strict=True)
+        )
         return task.write and not is_current
 
     try:
-        reading, writing, _ = parse_options(job.options)
-        request = Request(writing, job.out, makes_folder=True)
-        (report,) = pipeline.convert(job.source, reading, [request], task.running, watch or Watch(), is_due)
-        if report.written:
-            stamps[0].save()
-            result = JobResult(job, "converted", report)
+        choices = [parse_outputs(job.options) for job in task.jobs]
+        requests = [requests_for(own, job.out, makes_folder=True) for job, own in zip(task.jobs, choices, strict=True)]
+        source, reading = task.jobs[0].source, choices[0][0].reading
+        reports = pipeline.convert(source, reading, list(chain(*requests)), task.running, watch, is_due)
+        if not reports[0].written:
+            return results
+        for stamp in stamps:
+            stamp.save()
+        rest = iter(reports)
+        return [
+            JobResult(job, "converted", as_one(list(islice(rest, len(own)))))
+            for job, own in zip(task.jobs, requests, strict=True)
+        ]
     except Exception as error:  # even a bug in one job must not end the others
-        result = replace(result, status="failed", error=as_failure(job, error))
-    return replace(result, seconds=time.monotonic() - start)
-
-
-def as_failure(job: Job, error: BaseException) -> ConversionError:
-    """A copy without the traceback, which would keep the whole plan in memory."""
-    if isinstance(error, ConversionError):
-        return type(error)(*error.args)
-    return ConversionError(f"{job.source}: failed unexpectedly ({type(error).__name__}: {error}). Convert it alone.")
+        return [replace(result, status="failed", error=as_failure(result.job.source, error)) for result in results]

@@ -12,7 +12,7 @@ from gguf_tools.batch import BatchReport, Job, JobResult
 from gguf_tools.cli import flags
 from gguf_tools.cli.text import counted, note, progress_display, show, table
 from gguf_tools.errors import in_bytes
-from gguf_tools.options import Options, parse_options
+from gguf_tools.options import Options, parse_outputs
 
 REPORT_NAME = "batch-report.json"
 REPORT_START = rb'{\n "format": '
@@ -25,6 +25,7 @@ def batch(
     out_dir: Annotated[Path | None, Option(metavar="DIR", help="Where the files go. It is made if need be.")] = None,
     workers: Annotated[int, Option("--jobs", min=1, metavar="N", help="How many to convert at once.")] = 1,
     force: Annotated[bool, Option("--force", help="Convert even what is up to date.")] = False,
+    resume: Annotated[bool, Option(help="Keep interrupted work, and go on from it.")] = True,
     report: Annotated[Path | None, Option(metavar="FILE", help=f"By default DIR/{REPORT_NAME}.")] = None,
     dry_run: flags.DryRun = False,
     as_json: flags.Json = False,
@@ -33,7 +34,7 @@ def batch(
 ) -> None:
     """Convert many checkpoints, and skip those that are up to date."""
     from gguf_tools.output.destination import check_replaceable, make_folder
-    from gguf_tools.output.write import write_text
+    from gguf_tools.output.partial import write_text
 
     jobs, out_dir = _read_jobs(sources, out_dir, options)
     report = report or (None if dry_run else out_dir / REPORT_NAME)
@@ -47,6 +48,7 @@ def batch(
             workers=workers,
             threads=threads,
             sync=not no_sync,
+            resume=resume,
             force=force,
             dry_run=dry_run,
             progress=progress,
@@ -66,7 +68,7 @@ def _read_jobs(sources: list[str], out_dir: Path | None, options: Options) -> tu
     """Also returns the folder of the first."""
     from gguf_tools.batch.manifest import read_manifest
 
-    parse_options(options)
+    parse_outputs(options)
     jobs, folders = [], []
     for source in sources:
         if source.endswith(".toml") and not os.path.isdir(source):
@@ -81,7 +83,7 @@ def _read_jobs(sources: list[str], out_dir: Path | None, options: Options) -> tu
 
 
 def _announce(result: JobResult) -> None:
-    note(f"{result.status.capitalize()}: {result.job.source}")
+    note(f"{result.status.capitalize()}: {result.job.source}" + (f" ({result.job.place})" if result.job.place else ""))
     for line in result.error.args if result.error else ():
         note(f"  {line}")
 
@@ -90,12 +92,13 @@ def _lines(outcome: BatchReport) -> Iterator[str]:
     rows = [("status", "source", "size", "time", "output or cause")]
     for result in outcome.results:
         report = result.report
-        about = result.error.args[0] if result.error else str(report and report.output)
+        reports = (report, *report.others) if report else ()
+        about = result.error.args[0] if result.error else ", ".join(str(each.output) for each in reports)
         rows.append(
             (
                 result.status,
                 str(result.job.source),
-                in_bytes(report.size) if report else "",
+                in_bytes(sum(each.size for each in reports)) if report else "",
                 f"{result.seconds:.1f} s",
                 about,
             )

@@ -143,7 +143,7 @@ def _conversion(arguments: argparse.Namespace) -> tuple[PathLike, Reading, "Requ
 
 
 def named(out: Path, card: "Card", plan: "Plan") -> Path:
-    from gguf_tools.pipeline.outputs import conventional_name
+    from gguf_tools.pipeline.placing import conventional_name
 
     file_type = _file_type(plan)
     if out.is_dir():

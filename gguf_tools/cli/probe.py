@@ -35,7 +35,7 @@ def probe(
     """Measure which scales your llama.cpp applies, and which types it loads."""
     from gguf_tools.checks import probing
     from gguf_tools.output.destination import check_replaceable
-    from gguf_tools.output.write import write_text
+    from gguf_tools.output.partial import write_text
     from gguf_tools.targets.profiles import PROFILE_START, profile_text
 
     if output:

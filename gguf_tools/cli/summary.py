@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from gguf_tools.cli.text import counted, note, table
 from gguf_tools.errors import in_bytes, some_of
 from gguf_tools.report import Report
-from gguf_tools.targets.releases import ALONE, BUILD_NUMBER, NEWEST, OLDEST, RELEASES
+from gguf_tools.targets.releases import builds_from
 
 if TYPE_CHECKING:
     from gguf_tools.pipeline import Output
@@ -25,10 +25,14 @@ class Notices:
         for output in outputs:
             for line in tensor_lines(output.report()) if self.lists_tensors else ():
                 note(line)
-            self.told += () if self.dry_run else output.plan.notices
-        for notice in self.told:
-            note(f"Note: {notice}")
+            for notice in () if self.dry_run else output.plan.notices:
+                self.tell(notice)
         return not self.dry_run
+
+    def tell(self, notice: str) -> None:
+        if notice not in self.told:
+            self.told.append(notice)
+            note(f"Note: {notice}")
 
 
 def tensor_lines(report: Report) -> Iterator[str]:
@@ -45,6 +49,8 @@ def tensor_lines(report: Report) -> Iterator[str]:
     ]
     yield from table([("tensor", "shape", "source", "type", "size", "scale"), *rows])
     yield ""
+    for other in report.others:
+        yield from tensor_lines(other)
 
 
 def summary_lines(report: Report, told: Collection[str] = ()) -> Iterator[str]:
@@ -64,22 +70,17 @@ def summary_lines(report: Report, told: Collection[str] = ()) -> Iterator[str]:
             changed.setdefault((tensor.scheme, tensor.type, tensor.reason), []).append(tensor.name)
     for (scheme, kind, reason), names in changed.items():
         yield f"{scheme} to {kind}, {counted(len(names), 'tensor')} ({some_of(names, 1)}): {reason}"
+    if report.weight_error:
+        yield f"Weight error: {report.weight_error:.2g} (root mean square, relative)"
     if measured := [(tensor.error, tensor.name) for tensor in report.tensors if tensor.error is not None]:
         yield "Largest added error: NMSE {:.1e}, in {}".format(*max(measured))
 
     for reason, dropped in report.dropped.items():
         yield f"Dropped {counted(len(dropped), 'tensor')} ({some_of(dropped, 1)}): {reason}"
-    yield f"Runs on: {_builds_from(report.oldest_build)}"
+    yield f"Runs on: {builds_from(report.oldest_build)}"
     yield from (f"Note: {warning}" for warning in report.warnings if warning not in told)
-    if report.projector:
+    for other in filter(None, (report.projector, *report.others)):
         yield ""
-        yield from summary_lines(report.projector, told)
+        yield from summary_lines(other, [*told, *report.warnings] if other is not report.projector else told)
 
 
-def _builds_from(oldest: str) -> str:
-    if release := RELEASES.get(oldest):
-        untested = "; older builds were not tested" if oldest == OLDEST else ""
-        return f"llama.cpp {release.called(release.commit or oldest)} and later{untested}"
-    if oldest in ALONE:
-        return f"llama.cpp {ALONE[oldest]}, and not on {NEWEST}"
-    return f"llama.cpp {oldest} and later" if BUILD_NUMBER.fullmatch(oldest) else oldest

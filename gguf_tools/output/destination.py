@@ -1,9 +1,11 @@
 """What must be true of the output's path before anything is written."""
 
+import errno
 import os
 import re
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 from gguf_tools.errors import OutputError, in_bytes
@@ -51,15 +53,25 @@ def check_room(sizes: Mapping[Path, int]) -> None:
         if usage.total and usage.free < size:  # some network file systems report only zeros
             raise OutputError(
                 f"{paths[0]}: needs {in_bytes(size)}, but its disk has {in_bytes(usage.free)} of free space. "
-                "Free some, or write to another disk."
+                "Free some, or write to another disk.",
+                code="disk_full",
             )
 
 
 def unwritable(path: os.PathLike[str] | str, error: Exception) -> OutputError:
     cause = getattr(error, "strerror", None) or error
     return OutputError(
-        f"{path}: cannot be written ({cause}). Check the disk's space and permissions, or give another OUT."
+        f"{path}: cannot be written ({cause}). Check the disk's space and permissions, or give another OUT.",
+        code="disk_full" if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT) else None,
     )
+
+
+@contextmanager
+def as_output_errors(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise unwritable(path, error) from error
 
 
 def _start(path: Path) -> bytes:

@@ -1,70 +1,35 @@
-"""Where every byte goes: into which file of a split, at which offset, and in which chunk of work."""
+"""Where every tensor goes: into which file of a split, and at which offset."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from gguf_tools.errors import OptionError
-from gguf_tools.ggml import F8_E4M3
 from gguf_tools.gguf_file import ALIGNMENT, Metadata, pack_header, padded
 from gguf_tools.limits import SHARDS
 from gguf_tools.options import Writing
 from gguf_tools.planning import PlannedTensor
-from gguf_tools.weights import Piece
 
-CHUNK_BYTES = 2 << 20  # large enough to hide Python, and small enough to stay in cache between read and write
-SIDEWAYS_CHUNK_BYTES = 16 << 20  # each such chunk reads a little of every stored row
-HEAD_ROWS = 128  # rows are mostly reordered within a head, so a chunk should hold whole ones
-
-
-class Chunk(NamedTuple):
-    tensor: PlannedTensor
-    piece: Piece
-    start: int  # its rows of the piece
-    stop: int
-    offset: int
-    padding: int  # zeros that follow it
-    row: int  # of its first row, among all of the tensor's
+FINGERPRINT = "split.fingerprint"  # the same in all files that belong together
+NOT_YET_KNOWN = "0" * 32
 
 
 class Layout:
     def __init__(self, metadata: Metadata, tensors: Sequence[PlannedTensor]) -> None:
-        self.tensors = tensors
+        self.metadata, self.tensors = metadata, tensors
         self.header = pack_header(metadata, [tensor.entry for tensor in tensors])
         self.size = len(self.header) + sum(padded(tensor.entry.nbytes) for tensor in tensors)
 
-    def chunks(self) -> Iterator[Chunk]:
-        """In the file's order. They do not depend on the number of threads, and so neither do the bytes."""
+    def offsets(self) -> Iterator[tuple[PlannedTensor, int]]:
         offset = len(self.header)
         for tensor in self.tensors:
-            end, rows = offset + tensor.entry.nbytes, 0
-            for piece in tensor.weight.pieces:
-                row_bytes = tensor.type.bytes_for(piece.width)
-                step = _rows_per_chunk(piece, row_bytes)
-                for start in range(0, piece.height, step):
-                    stop = min(start + step, piece.height)
-                    after = offset + (stop - start) * row_bytes
-                    padding = padded(end) - end if after == end else 0
-                    yield Chunk(tensor, piece, start, stop, offset, padding, rows + start)
-                    offset = after
-                rows += piece.height
-            assert offset == end, tensor.name
-            offset = padded(end)
+            yield tensor, offset
+            offset += padded(tensor.entry.nbytes)
 
-
-def _rows_per_chunk(piece: Piece, row_bytes: int) -> int:
-    if piece.transposed:
-        return max(1, SIDEWAYS_CHUNK_BYTES // (4 * piece.width))
-    stored = piece.matrix.encoding.native_type or F8_E4M3
-    row_bytes = max(row_bytes, stored.bytes_for(piece.matrix.shape[1]))
-    if piece.matrix.planes[0].sideways:
-        return max(1, SIDEWAYS_CHUNK_BYTES // row_bytes)
-    rows = max(1, CHUNK_BYTES // row_bytes)
-    if isinstance(piece.rows, range) or HEAD_ROWS * row_bytes > SIDEWAYS_CHUNK_BYTES:
-        return rows
-    return max(HEAD_ROWS, rows - rows % HEAD_ROWS)
+    def marked(self, fingerprint: str) -> "Layout":
+        """Of the same size."""
+        return Layout(self.metadata | {FINGERPRINT: fingerprint[: len(NOT_YET_KNOWN)]}, self.tensors)
 
 
 def lay_out(metadata: Metadata, tensors: Sequence[PlannedTensor], writing: Writing) -> tuple[Layout, ...]:
@@ -109,4 +74,9 @@ def _entry_bytes(tensor: PlannedTensor) -> int:
 
 
 def _split_keys(number: int, count: int, tensors: int) -> Metadata:
-    return {"split.no": np.uint16(number), "split.count": np.uint16(count), "split.tensors.count": np.int32(tensors)}
+    return {
+        "split.no": np.uint16(number),
+        "split.count": np.uint16(count),
+        "split.tensors.count": np.int32(tensors),
+        FINGERPRINT: NOT_YET_KNOWN,
+    }

@@ -8,27 +8,28 @@ from contextlib import contextmanager
 from gguf_tools.errors import OutputError
 from gguf_tools.options import Writable
 from gguf_tools.output.layout import Layout
+from gguf_tools.output.losses import Losses
 from gguf_tools.output.partial import Write
-from gguf_tools.output.write import write_tensors
+from gguf_tools.output.work import Work
 from gguf_tools.progress import Watch
 from gguf_tools.storage import Blob
 
 
 def write_stream(
     layout: Layout, stream: Writable, sources: Iterable[Blob], threads: int, watch: Watch
-) -> dict[str, float]:
+) -> Losses:
     """The last byte waits until all is known to be well, so a stream of the promised size is a sound file."""
     turns = _Turns(stream, layout.size)
     watch.tick(0, layout.size)
     try:
         turns.write(0, memoryview(layout.header))
-        errors = write_tensors(layout, turns.writer, threads, watch)
+        (losses,) = Work([layout], turns.writer, measures=False).run(threads, watch)
     finally:
         turns.close()
     for source in sources:
         source.check_unchanged()
     _send(stream, turns.last_byte)
-    return errors
+    return losses
 
 
 class _Turns:
@@ -40,7 +41,7 @@ class _Turns:
         self.moved = threading.Condition()
 
     @contextmanager
-    def writer(self) -> Iterator[Write]:
+    def writer(self, _file: int) -> Iterator[Write]:
         try:
             yield self.write
         except BaseException:

@@ -4,21 +4,24 @@ import ctypes
 import errno
 import io
 import os
+import re
 import secrets
 import sys
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import chain
 from pathlib import Path
 from typing import Self
 
-from gguf_tools.output.destination import check_room
+from gguf_tools.output.destination import as_output_errors, check_room
 
 if sys.platform != "win32":
     import fcntl
 
 SUFFIX = ".partial"
+RESUMABLE = "resume"  # the name of a run that another may take up; all others are random
+PARTIAL = re.compile(rf"(\..*\.[0-9a-f]{{8}}\.)([0-9a-f]{{8}}|{RESUMABLE})(?:\.\w+)*\{SUFFIX}", re.DOTALL)
 Write = Callable[[int, memoryview], None]  # at an offset
 
 
@@ -29,15 +32,16 @@ class PartialFiles:
         self.destinations = [path.resolve() for path in sizes]  # a link keeps pointing at the file
         self.sizes, self.sync = list(sizes.values()), sync
         self.paths: list[Path] = []
+        self.is_committed = False
         self._first: io.FileIO | None = None
 
     def __enter__(self) -> Self:
         try:
-            clear_abandoned(*self.destinations)
-            check_room(dict(zip(self.destinations, self.sizes, strict=True)))
-            self._create_first()
-            for index, (path, size) in enumerate(zip(self.paths, self.sizes, strict=True)):
-                with io.FileIO(path, "x" if index else "r+") as file:
+            clear_abandoned(*self.destinations, spare_resumable=True)
+            self._create()
+            check_room(self.missing(self.paths))
+            for path, size in zip(self.paths, self.sizes, strict=True):
+                with io.FileIO(path, "a") as file:
                     _reserve(file, size)
         except BaseException:
             self.__exit__()
@@ -48,9 +52,25 @@ class PartialFiles:
         with suppress(OSError):
             if self._first:
                 self._first.close()
-        for path in reversed(self.paths):
+        for path in () if self.is_committed else reversed(self.paths):
             with suppress(OSError):
                 path.unlink()
+
+    def paths_of(self, run: str) -> list[Path]:
+        first, *others = self.destinations
+        names = (partial_path(first, run, str(index)).name for index in range(1, len(self.destinations)))
+        return [partial_path(first, run), *map(Path.with_name, others, names)]
+
+    def missing(self, paths: Sequence[Path]) -> dict[Path, int]:
+        """The room that each destination needs, beyond what these partial files hold."""
+        held = (path.stat().st_size if path.exists() else 0 for path in paths)
+        return {path: max(0, size - n) for path, size, n in zip(self.destinations, self.sizes, held, strict=True)}
+
+    def clear_others(self) -> None:
+        """All that an earlier run of the same name has left, but the locked file."""
+        for path in _runs(self.destinations).get(self.paths[0], []):
+            if path != self.paths[0]:
+                path.unlink(missing_ok=True)
 
     @contextmanager
     def writer(self, index: int) -> Iterator[Write]:
@@ -74,62 +94,69 @@ class PartialFiles:
         with self.writer(index) as write:
             write(offset, memoryview(data))
         if self.sync:
-            with io.FileIO(self.paths[index], "r+") as file:
-                os.fsync(file.fileno())
+            sync_file(self.paths[index])
 
     def commit(self) -> None:
         """No system renames several files at once. The first is the first to go and the last to come, so old and new
         ones never load as one model."""
-        assert self._first
         moves = list(zip(self.paths, self.destinations, strict=True))
         for path, destination in moves:
             with suppress(OSError):
                 os.chmod(path, destination.stat().st_mode & 0o777)
-        if sys.platform == "win32":  # which cannot rename an open file
+        if self._first and sys.platform == "win32":  # which cannot rename an open file
             self._first.close()
-        with _opened_folder(self.destinations[0].parent) as folder:
-            if len(moves) == 1:
-                os.replace(*moves[0])
-            else:
-                with suppress(OSError):  # keeps two runs from each winning some of the files
-                    if folder is not None and sys.platform != "win32":
-                        fcntl.flock(folder, fcntl.LOCK_EX)
+        if len(moves) == 1:
+            os.replace(*moves[0])
+        else:
+            with locked_folder(self.destinations[0].parent):  # keeps two runs from each winning some of the files
                 _replace_all(moves)
+        self.is_committed = True
         for parent in {destination.parent for destination in self.destinations} if self.sync else ():
-            with _opened_folder(parent) as folder, suppress(OSError):  # not every system can sync a folder
-                if folder is not None:
-                    os.fsync(folder)
+            sync_folder(parent)
 
-    def _create_first(self) -> None:
+    def _create(self) -> None:
         while True:
-            run = _stem(self.destinations[0]) + secrets.token_hex(4)
-            numbers = ["", *(f".{index}" for index in range(1, len(self.sizes)))]
-            self.paths = [path.with_name(run + n + SUFFIX) for path, n in zip(self.destinations, numbers, strict=True)]
+            self.paths = self.paths_of(secrets.token_hex(4))
             self._first = io.FileIO(self.paths[0], "x")
             # Until it is locked, another run may take it for abandoned.
-            if _lock(self._first) is not False and self.paths[0].exists():
+            if try_lock(self._first) is not False and self.paths[0].exists():
                 return
             self.__exit__()
 
 
-def clear_abandoned(destination: Path, *others: Path) -> None:
-    """Frees the space that a killed run held for this file, and for those that were written with it."""
+def write_text(path: Path, text: str) -> None:
+    data = text.encode()
+    with as_output_errors(path), PartialFiles({path: len(data)}, sync=False) as files:
+        files.put(0, 0, data)
+        files.commit()
+
+
+def clear_abandoned(*destinations: Path, spare_resumable: bool = False) -> None:
+    """Frees the space that killed runs held for these files."""
     with suppress(OSError):
-        destination = destination.resolve()
-        stem, runs = _stem(destination), dict[str, list[Path]]()
-        folders = {path.resolve().parent for path in (destination, *others)}
-        for path in chain.from_iterable(map(Path.iterdir, folders)):
-            if path.name.startswith(stem) and path.name.endswith(SUFFIX):
-                runs.setdefault(path.name.removeprefix(stem).partition(".")[0], []).append(path)
-        for run, paths in runs.items():
+        for first, paths in _runs([path.resolve() for path in destinations]).items():
+            if spare_resumable and first.name.endswith(RESUMABLE + SUFFIX):
+                continue
             with suppress(OSError), ExitStack() as held:
-                first = destination.with_name(stem + run + SUFFIX)
                 if sys.platform == "win32":  # which will not delete the file of a living run
                     first.unlink(missing_ok=True)
-                elif first in paths and not _lock(held.enter_context(io.FileIO(first, "r+"))):
+                elif first in paths and not try_lock(held.enter_context(io.FileIO(first, "r+"))):
                     continue
                 for path in paths:
                     path.unlink(missing_ok=True)
+
+
+def partial_path(destination: Path, run: str, *more: str) -> Path:
+    return destination.with_name(_stem(destination) + ".".join((run, *more)) + SUFFIX)
+
+
+def _runs(destinations: Sequence[Path]) -> dict[Path, list[Path]]:
+    """The partial files of the runs that began with one of these, by the one that holds the lock."""
+    stems, runs = {_stem(path): path for path in destinations}, dict[Path, list[Path]]()
+    for path in chain.from_iterable(map(Path.iterdir, {path.parent for path in destinations})):
+        if (found := PARTIAL.fullmatch(path.name)) and found[1] in stems:
+            runs.setdefault(partial_path(stems[found[1]], found[2]), []).append(path)
+    return runs
 
 
 def _stem(destination: Path) -> str:
@@ -159,6 +186,27 @@ def _restore(spare: Path, destination: Path) -> None:
         os.replace(spare, destination)
 
 
+def sync_file(path: Path) -> None:
+    with io.FileIO(path, "r+") as file:
+        os.fsync(file.fileno())
+
+
+def sync_folder(path: Path) -> None:
+    with _opened_folder(path) as folder, suppress(OSError):  # not every system can
+        if folder is not None:
+            os.fsync(folder)
+
+
+@contextmanager
+def locked_folder(path: Path) -> Iterator[None]:
+    """Where the system can lock one."""
+    with _opened_folder(path) as folder:
+        with suppress(OSError):
+            if folder is not None and sys.platform != "win32":
+                fcntl.flock(folder, fcntl.LOCK_EX)
+        yield
+
+
 @contextmanager
 def _opened_folder(folder: Path) -> Iterator[int | None]:
     """None where folders cannot be opened."""
@@ -170,7 +218,7 @@ def _opened_folder(folder: Path) -> Iterator[int | None]:
         yield descriptor
 
 
-def _lock(file: io.FileIO) -> bool | None:
+def try_lock(file: io.FileIO) -> bool | None:
     """Whether the lock was won; None where there are no locks."""
     if sys.platform == "win32":
         return None

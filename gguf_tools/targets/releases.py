@@ -33,3 +33,12 @@ ALONE = {f"{name}-only": name for name, release in RELEASES.items() if release.n
 
 def is_built_in(target: str) -> bool:
     return target in (*RELEASES, *ALONE, PORTABLE_TARGET) or bool(BUILD_NUMBER.fullmatch(target))
+
+
+def builds_from(oldest: str) -> str:
+    if release := RELEASES.get(oldest):
+        untested = "; older builds were not tested" if oldest == OLDEST else ""
+        return f"llama.cpp {release.called(release.commit or oldest)} and later{untested}"
+    if oldest in ALONE:
+        return f"llama.cpp {ALONE[oldest]}, and not on {NEWEST}"
+    return f"llama.cpp {oldest} and later" if BUILD_NUMBER.fullmatch(oldest) else oldest

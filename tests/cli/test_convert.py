@@ -121,7 +121,7 @@ def test_bad_usage_exits_with_2(flags, command, out):
 
 @pytest.mark.parametrize("flags", ["--target b9222", "--target portable --outtype q8_0"])
 def test_the_bytes_do_not_depend_on_the_threads(flags, command, out, monkeypatch):
-    monkeypatch.setattr("gguf_tools.output.layout.CHUNK_BYTES", 8000)
+    monkeypatch.setattr("gguf_tools.output.chunks.CHUNK_BYTES", 8000)
     results = set()
     for threads in 1, 2, 13:
         results.add((command(MIXTRAL, out, "--json", "--threads", threads, *flags.split()).stdout, out.read_bytes()))

@@ -12,6 +12,7 @@ from gguf_tools.errors import ConversionError
 from gguf_tools.model import Model
 from gguf_tools.options import parse_options
 from gguf_tools.output import Layout
+from gguf_tools.output.chunks import chunks
 from gguf_tools.output.render import render
 from gguf_tools.planning import PlannedTensor, TypePolicy, make_plan
 from gguf_tools.schemes import read_quantization_config, recognize
@@ -65,9 +66,9 @@ def written(weight, slot="attn_q", target="b9222", headroom=False, **options):
         plan = make_plan(Model("llama", {}, {name: weight}, 0), policy)
     data = {tensor.name: bytearray() for tensor in plan.tensors}
     with Reader() as reader:
-        for chunk in Layout({}, plan.tensors).chunks():
+        for chunk in chunks([Layout({}, plan.tensors)]):
             with reader.frame():
-                data[chunk.tensor.name] += render(chunk, reader)[0].tobytes()
+                data[chunk.forms[0].tensor.name] += render(chunk, reader)[0].data.tobytes()
     tensor, blocks = plan.tensors[0], np.frombuffer(data.pop(name), np.uint8)
     if tensor.type.name == "F8_E4M3":
         values = blocks.view(E4M3).astype(np.float32)
