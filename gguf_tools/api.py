@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack, cast
 
 from gguf_tools.batch import BatchReport, Job, JobResult
 from gguf_tools.findings import Inspection, Verification
@@ -79,7 +79,7 @@ def inspect(
         return watch.wait_for(inspection.inspect, path, parse_options(options))
 
 
-def verify(
+def verify(  # type: ignore[misc]  # here `runtime` is no option of the conversion
     source: PathLike,
     out: PathLike,
     *,
@@ -90,7 +90,7 @@ def verify(
     threads: int | None = None,
     progress: Progress | None = None,
     cancel: threading.Event | None = None,
-    **options: Unpack[Options],  # type: ignore[misc]  # here `runtime` runs the file
+    **options: Unpack[Options],
 ) -> Verification:
     """Compares a GGUF file with its source, and runs it on `runtime` if that is given.
 
@@ -102,7 +102,8 @@ def verify(
     from gguf_tools.checks import verification
 
     run = verification.RunOn(runtime, device, timeout, trace)
-    return verification.verify(source, out, parse_options(options), run, Running(threads), Watch(progress, cancel))
+    choices = parse_options(cast(Options, options))
+    return verification.verify(source, out, choices, run, Running(threads), Watch(progress, cancel))
 
 
 def convert_many(

@@ -42,6 +42,7 @@ class Traits:
     only_embeds: bool = False  # it gives vectors or scores, and no logits
     allowed_types: Mapping[str, tuple[TensorType, ...]] = field(default_factory=dict)  # the last is the fallback
     own_scales: tuple[str, ...] = ()  # parameters in a scale's slot, which every build applies
+    turned_modules: tuple[str, ...] = ()  # that its checkpoints store with a row for each input
     is_70b: Callable[["Model"], bool] = lambda _: False  # as llama-quantize's mixes understand it
     fallbacks: Sequence[Callable[["Model"], Iterable[Fallback]]] = ()
     needs: Sequence[Need] = ()  # `probe` measures each on a family whose tiny model has it

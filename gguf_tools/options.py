@@ -300,8 +300,10 @@ def anchored(choices: ReadingOrWriting) -> ReadingOrWriting:
 
     changes = {key: absolute(value) for key, value in vars(choices).items() if key in PATH_OPTIONS}
     if isinstance(choices, Writing):
-        return replace(choices, **changes, mmproj=absolute(choices.mmproj, may_be_new=True))
-    return replace(choices, **changes, adapters=tuple((absolute(path), share) for path, share in choices.adapters))
+        changes["mmproj"] = absolute(choices.mmproj, may_be_new=True)
+    else:
+        changes["adapters"] = tuple((absolute(path), share) for path, share in choices.adapters)
+    return replace(choices, **changes)
 
 
 def named_paths(*choices: Reading | Writing) -> list[str]:

@@ -8,7 +8,7 @@ from gguf_tools.adapters.changes import Change, read_changes
 from gguf_tools.adapters.config import factor
 from gguf_tools.adapters.names import StoredNames
 from gguf_tools.errors import ConversionError, Problems, SourceError
-from gguf_tools.model import Model
+from gguf_tools.model import Model, Traits
 from gguf_tools.sources.adapter import Adapter
 from gguf_tools.storage import Settings
 from gguf_tools.weights import Inventory, Weight, constant
@@ -93,7 +93,7 @@ class Merge:
             is_shared = not change.was_trained or adapter.config.flag("ensure_weight_tying", False)
         else:
             is_shared = True
-        for index, update in enumerate(_updates(adapter, change, weight)):
+        for index, update in enumerate(_updates(adapter, change, weight, self.base.traits)):
             self._note(name, index, update)
             if tied and is_alone and is_shared and (update.replacement or update.tokens):
                 shared = replace(update, pair=None, lengths=None) if update.pair else update
@@ -113,7 +113,7 @@ class Merge:
         return weight
 
 
-def _updates(adapter: Adapter, change: Change, weight: Weight) -> Iterator[Update]:
+def _updates(adapter: Adapter, change: Change, weight: Weight, traits: Traits) -> Iterator[Update]:
     """One for each of the weight's pieces."""
 
     def check(shape: tuple[int, ...], expected: tuple[int, ...]) -> None:
@@ -126,8 +126,8 @@ def _updates(adapter: Adapter, change: Change, weight: Weight) -> Iterator[Updat
     pair, is_turned = None, change.is_embedding
     if change.up and change.down:
         pair = Pair(change.up.times(factor(adapter.config, change.module, change.down.shape[0])), change.down)
-        # GPT-2 stores its projections the other way round, but not its head.
-        is_turned |= adapter.config.flag("fan_in_fan_out", False) and not change.name.endswith(HEAD)
+        # Not by the config's fan_in_fan_out, which PEFT sets anew for each module, and so saves for the last one.
+        is_turned |= change.module.endswith(traits.turned_modules)
         pair = pair.transpose() if is_turned else pair
         check(pair.shape, weight.shape)
     if change.added:

@@ -82,5 +82,3 @@ def summary_lines(report: Report, told: Collection[str] = ()) -> Iterator[str]:
     for other in filter(None, (report.projector, *report.others)):
         yield ""
         yield from summary_lines(other, [*told, *report.warnings] if other is not report.projector else told)
-
-

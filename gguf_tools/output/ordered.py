@@ -15,9 +15,7 @@ from gguf_tools.progress import Watch
 from gguf_tools.storage import Blob
 
 
-def write_stream(
-    layout: Layout, stream: Writable, sources: Iterable[Blob], threads: int, watch: Watch
-) -> Losses:
+def write_stream(layout: Layout, stream: Writable, sources: Iterable[Blob], threads: int, watch: Watch) -> Losses:
     """The last byte waits until all is known to be well, so a stream of the promised size is a sound file."""
     turns = _Turns(stream, layout.size)
     watch.tick(0, layout.size)

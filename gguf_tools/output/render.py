@@ -33,7 +33,9 @@ def render(chunk: Chunk, reader: Reader, measures: bool = False) -> list[Rendere
     keepers = [index for index, tensor in enumerate(tensors) if tensor.method in FROM_CODES]
     band = piece.read_codes(reader, chunk.start, chunk.stop) if keepers else ()
     encoders = {
-        index: _Rounder(tensor, chunk, reader, measures) if tensor.type in ENCODERS else _Searcher(tensor, chunk, reader)
+        index: _Rounder(tensor, chunk, reader, measures)
+        if tensor.type in ENCODERS
+        else _Searcher(tensor, chunk, reader)
         for index, tensor in enumerate(tensors)
         if index not in keepers
     }

@@ -43,8 +43,8 @@ class ResumableFiles(PartialFiles):
         self._begun = self._saved_at = time.monotonic()
         self._is_in_doubt = False
 
-    def __exit__(self, _kind: object = None, error: BaseException | None = None, *_: object) -> None:
-        is_hopeless = isinstance(error, ConversionError) and error.code in HOPELESS
+    def __exit__(self, *failure: object) -> None:
+        is_hopeless = any(isinstance(each, ConversionError) and each.code in HOPELESS for each in failure)
         if self.saved.chunks and not is_hopeless and not self.is_committed:
             self.paths = []
         elif self.paths:

@@ -48,11 +48,7 @@ class Task:
 
 
 def write_elsewhere(
-    source: PathLike | InMemory,
-    requests: Sequence[Request],
-    outputs: Sequence[Output],
-    running: Running,
-    watch: Watch
+    source: PathLike | InMemory, requests: Sequence[Request], outputs: Sequence[Output], running: Running, watch: Watch
 ) -> list[Report]:
     assert not isinstance(source, InMemory)
     files = all_files(outputs)

@@ -1,6 +1,7 @@
 """Finds a PEFT adapter's files, and the base that it was trained on."""
 
 import os
+import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -115,8 +116,7 @@ def split_peft_model(
             f"{LABEL}: must have one active adapter, which is not merged. Call set_adapter or unmerge_adapter, or "
             "give the result of merge_and_unload."
         )
-    config = model.peft_config[active[0]].to_dict()
-    config = {key: sorted(value) if isinstance(value, set) else value for key, value in config.items()}
+    config = json.loads(json.dumps(model.peft_config[active[0]].to_dict(), default=sorted))  # it has sets and enums
     trains_biases = config.get("bias", "none") != "none"
     own, base = dict[str, StoredTensor](), dict[str, StoredTensor]()
     for name, tensor in tensors.items():

@@ -14,6 +14,7 @@ from gguf_tools.architectures.parts.fused_attention import FusedAttention, Store
 from gguf_tools.architectures.parts.general import Fixed, Norms
 from gguf_tools.architectures.parts.part import Group, Network, Rule, Tensors
 from gguf_tools.architectures.scope import Scope, Slots
+from gguf_tools.model import Traits
 from gguf_tools.storage import Settings
 from gguf_tools.weights import Weight, concatenate
 
@@ -76,6 +77,7 @@ GPT2 = Decoder(
     epsilon=LAYER_NORM_EPSILON,
     norm_bias=True,
     frame=Frame(["transformer", ""], ["wte"], ["h"], norm="ln_f", positions="wpe"),
+    traits=Traits(turned_modules=("c_attn", "c_proj", "c_fc")),
     tiny=TINY_UNGROUPED | {"max_position_embeddings": 512},
 )
 STARCODER = GPT2.variant(
@@ -83,6 +85,7 @@ STARCODER = GPT2.variant(
     ["GPTBigCodeForCausalLM"],
     ["gpt_bigcode"],
     architecture="starcoder",
+    traits=Traits(),
     defaults=DEFAULTS | {"num_key_value_heads": bigcode_kv_heads},
     parts=[
         COMMON,
