@@ -1,7 +1,7 @@
 """Finds a PEFT adapter's files, and the base that it was trained on."""
 
-import os
 import json
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace

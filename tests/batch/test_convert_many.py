@@ -95,8 +95,8 @@ def test_two_jobs_cannot_share_an_output(out):
 
 
 def test_a_bug_in_one_job_spares_the_others(outputs, monkeypatch):
-    plan = task.parse_options
-    monkeypatch.setattr(task, "parse_options", lambda options: plan(options) if options else 1 / 0)
+    plan = task.parse_outputs
+    monkeypatch.setattr(task, "parse_outputs", lambda options: plan(options) if options else 1 / 0)
     report = on_threads([Job(LLAMA, outputs / "a.gguf"), Job(LLAMA, outputs / "b.gguf", {"outtype": "bf16"})])
     assert statuses(report) == ["failed", "converted"]
     assert "ZeroDivisionError" in str(report.results[0].error)
@@ -160,7 +160,7 @@ def test_only_what_is_out_of_date_is_converted_again(change, tmp_path, monkeypat
 
 def test_a_killed_worker_fails_only_its_job(jobs, outputs):
     with killing_the_writer_of("long", outputs):
-        report = gguf_tools.convert_many(jobs, sync=False)
+        report = gguf_tools.convert_many(jobs, sync=False, resume=False)
     assert statuses(report) == ["failed", "converted", "converted"]
     assert "killed by signal 9" in str(report.results[0].error)
     assert_whole(report, outputs)
@@ -193,7 +193,7 @@ def test_cancelling_stops_the_workers_and_keeps_what_is_finished(jobs, outputs):
             cancel.set()
 
     with pytest.raises(CancelledError):
-        gguf_tools.convert_many([jobs[1], jobs[0], jobs[2]], progress=progress, cancel=cancel)
+        gguf_tools.convert_many([jobs[1], jobs[0], jobs[2]], resume=False, progress=progress, cancel=cancel)
     assert psutil.Process().children() == children
     assert not list(outputs.glob(".*.partial"))
     assert statuses(on_threads(jobs[1:2])) == ["up to date"]

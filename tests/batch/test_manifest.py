@@ -1,7 +1,10 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
-from gguf_tools import Job, OptionError
+from gguf_tools import Job, OptionError, convert_many
 from gguf_tools.batch.manifest import read_manifest
+from tests.support.corpus import LLAMA
 
 
 def test_inner_options_win_and_paths_start_at_the_manifest(tmp_path):
@@ -46,5 +49,32 @@ def test_inner_options_win_and_paths_start_at_the_manifest(tmp_path):
 )
 def test_a_bad_manifest_is_named_with_its_fault(text, mention, tmp_path):
     (path := tmp_path / "jobs.toml").write_text(text)
-    with pytest.raises(OptionError, match=f"jobs.toml: .*{mention}"):
+    with pytest.raises(OptionError, match=f"jobs.toml.*: .*{mention}"):
+        read_manifest(path, None, {})
+
+
+def test_messages_name_the_job_and_its_line(tmp_path):
+    text = f"""chat_template = '''{{{{ a }}}}
+        [[job]]
+        '''
+        [[job]]
+        source = '{LLAMA}'
+        [[job.output]]
+        [[ job.output ]]  # the same file
+        [[job]]
+        source = "absent"
+        token = "hf_secret"
+    """
+    (path := tmp_path / "jobs.toml").write_text(text)
+    with ThreadPoolExecutor(1) as executor:
+        report = convert_many(read_manifest(path, None, {}).jobs, executor=executor, dry_run=True)
+    _, same, absent = report.results
+    assert str(same.error).startswith(f"job 2 ({path}:7): ")
+    assert f"the output of job 1 ({path}:6)" in str(same.error)
+    assert str(absent.error).startswith(f"job 3 ({path}:8): ")
+    assert (absent.to_dict()["code"], absent.to_dict()["retryable"]) == ("not_found", False)
+    assert "hf_secret" not in repr(report) + report.to_json()
+
+    path.write_text(text.replace("# the same file", "\nouttype = 'q9'"))
+    with pytest.raises(OptionError, match=r"job 2 \(.*jobs.toml:7\): --outtype"):
         read_manifest(path, None, {})

@@ -48,7 +48,8 @@ def test_what_would_spoil_the_night_is_refused_first(tmp_path):
 def test_no_worker_and_no_partial_file_outlives_the_command(number, tmp_path):
     source = sparse_llama(tmp_path / "long", hidden_size=4096, intermediate_size=8192, num_hidden_layers=4)
     outputs = tmp_path / "outputs"
-    with subprocess.Popen([*COMMAND, "batch", source, "--out-dir", outputs], stderr=subprocess.DEVNULL) as process:
+    command = [*COMMAND, "batch", source, "--out-dir", outputs, "--no-resume"]
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
         while not list(outputs.glob(".*.partial")):
             assert process.poll() is None
             time.sleep(0.002)
