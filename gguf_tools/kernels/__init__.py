@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from gguf_tools.kernels import blocks as blocks
+    from gguf_tools.kernels import codes as codes
     from gguf_tools.kernels import e4m3_bytes as e4m3_bytes
     from gguf_tools.kernels import fitting as fitting
     from gguf_tools.kernels import floats as floats

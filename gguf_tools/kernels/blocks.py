@@ -2,26 +2,32 @@
 
 from numpy import uint64
 
-from gguf_tools.kernels.jit import Array, kernel, store_word
+from gguf_tools.kernels.jit import Array, kernel
+from gguf_tools.kernels.vectors import loader, store, view
 
 EACH_BYTE = 0x0101010101010101
 
 
-@kernel
-def weave(words: Array, shift: int, bits: int, run: int, start: int, out: Array) -> None:
-    """Takes `bits` from each code, and fills bytes with those of codes that lie `run` apart, from the low bits up.
+load, load_word = loader(4), loader(8)
 
-    `words` is [blocks, codes / 8], a byte a code. The bytes go into each block of `out` from `start` on.
+
+@kernel
+def weave(words: Array, shift: int, bits: int, stride: int, start: int, out: Array) -> None:
+    """Takes `bits` from each code, and fills bytes with those of codes `stride` words apart, from the low bits up.
+
+    `words` is each block's codes, a byte each, in words of any size. The bytes go into each block from `start` on.
     """
-    mask, parts, stride = uint64(((1 << bits) - 1) * EACH_BYTE), 8 // bits, run // 8
-    for first in range(0, words.shape[1], parts * stride):
-        for k in range(stride):
-            place = start + 8 * (first // parts + k)
-            for block in range(words.shape[0]):
-                word = uint64(0)
-                for part in range(parts):
-                    word |= ((words[block, first + part * stride + k] >> uint64(shift)) & mask) << uint64(bits * part)
-                store_word(out, block * out.shape[1] + place, word)
+    mask, parts = ((1 << bits) - 1) * EACH_BYTE, 8 // bits
+    width, size = words.shape[1], words.itemsize
+    for first in range(0, width, parts * stride):
+        for k in range(0, stride, 4):
+            place = start + size * (first // parts + k)
+            for block in range(len(out)):
+                source = block * width + first + k
+                woven = (load(words, source) >> shift) & mask
+                for part in range(1, parts):
+                    woven |= ((load(words, source + part * stride) >> shift) & mask) << (bits * part)
+                store(out, block * out.shape[1] + place, woven)
 
 
 @kernel
@@ -34,11 +40,12 @@ def gather_fifth_bits(words: Array, start: int, out: Array) -> None:
 
 
 @kernel
-def write_fields(heads: Array, count: int, fields: Array, out: Array) -> None:
-    """For blocks of `count` sub-blocks. A byte's fields come from its low bits up."""
+def write_fields(heads: Array, fields: Array, out: Array) -> None:
+    """Moves bits from a word of `heads` into a word of each block, for each row of `fields`."""
     for field in range(len(fields)):
-        plane, index, shift = uint64(fields[field, 0]), uint64(fields[field, 1]), fields[field, 2] & 15
-        mask, byte, rise = (1 << fields[field, 3]) - 1, uint64(fields[field, 4] >> 3), fields[field, 4] & 7
+        source, stride = fields[field, 0] * heads.shape[1] + fields[field, 1], fields[field, 2]
+        shift, mask, place, rise = fields[field, 3], fields[field, 4], fields[field, 5], fields[field, 6]
         for block in range(len(out)):
-            bits = (heads[plane, uint64(block * count) + index] >> shift) & mask
-            out[block, byte] = out[block, byte] | (bits << rise) if rise else bits
+            bits = (view(load_word(heads, source + block * stride), uint64) >> shift) & mask
+            target = block * out.shape[1] + place
+            store(out, target, (view(load_word(out, target), uint64) & ~(mask << rise)) | (bits << rise))

@@ -3,31 +3,35 @@
 Rounding a fitted scale to such a multiple spoils the fit, so multiples are tried on the values themselves.
 """
 
-from numpy import float32, inf, int32, uint16
+from numpy import float32, inf
 
-from gguf_tools.kernels.fitting import refined_line, rough_line
 from gguf_tools.kernels.jit import Array, inlined, kernel
-from gguf_tools.kernels.tiles import LANES, NEGLIGIBLE, everywhere, fill_tile, level_of, load, store_half
-from gguf_tools.kernels.vectors import (
-    Vector,
-    convert,
-    greater,
-    largest_of_each,
-    lesser,
-    magnitude,
-    nearest,
-    store,
-    where,
+from gguf_tools.kernels.pairs import pair_up, rough_error, rough_line
+from gguf_tools.kernels.tiles import (
+    DMIN,
+    LANES,
+    MINIMUM,
+    MULTIPLE,
+    NEGLIGIBLE,
+    D,
+    everywhere,
+    fill_tile,
+    level_of,
+    load,
+    store_byte,
+    store_half,
+    store_line,
 )
+from gguf_tools.kernels.vectors import Vector, greater, largest_of_each, lesser, magnitude, nearest, total_of_each, where
 
 BLOCK = 256
-ROUNDING_UP = 0.49 * 2.0**-24  # for a subnormal `d`, whose steps are coarse
+SMALLEST_HALF = 2.0**-24
 
 
 @inlined
-def _store_unit(heads: Array, place: int, sizes: Vector, count: int, steps: float32) -> Vector:
-    """Gives each block, of `count` sub-blocks, the fp16 of which the largest size is so many `steps`."""
-    return store_half(heads, place, largest_of_each(sizes, count) / steps + ROUNDING_UP)
+def _store_unit(heads: Array, plane: int, first: int, units: Vector, values: Array) -> Vector:
+    """Gives each block the largest of its sub-blocks' units, as an fp16. Subnormal ones are coarse, and round up."""
+    return store_half(heads, plane, first, largest_of_each(units, BLOCK // len(values)) + 0.49 * SMALLEST_HALF)
 
 
 @kernel
@@ -36,43 +40,80 @@ def with_minimum(
     importance: Array,
     favour: float32,
     values: Array,
-    weights: Array,
+    roots: Array,
     lines: Array,
     heads: Array,
     pairs: Array,
-    top: int,
+    top: float32,
     trims: Array,
     most: float32,
     nudges: Array,
+    is_weighted: bool,
 ) -> None:
     """For Q2_K, Q4_K and Q5_K, with multiples up to `most`. A trial adds a row of `nudges` to the fitted ones."""
-    plane, count = lines.shape[1], BLOCK // len(values)
     for first in range(0, len(sub_blocks), LANES):
-        low, high = fill_tile(sub_blocks, first, importance, favour, values, weights)
-        fitted, offset = rough_line(values, weights, pairs, lesser(low, 0), high, float32(0), top, trims)
-        fitted, offset, mean_code = refined_line(values, weights, fitted, offset, float32(0), top)
-        d = _store_unit(heads, first, magnitude(fitted), count, most)
-        dmin = _store_unit(heads, plane + first, magnitude(offset), count, most)
+        low, high = fill_tile(sub_blocks, first, importance, favour, values, roots)
+        middle, unit = pair_up(values, roots, lesser(low, 0), high, pairs)
+        fitted, offset, mean_code = rough_line(pairs, (0 - middle) / unit, top, trims)
+        fitted, offset = fitted * unit, middle + offset * unit
+        d = _store_unit(heads, D, first, fitted / most, values)
+        dmin = _store_unit(heads, DMIN, first, magnitude(offset) / most, values)
         best_multiple = best_minimum = everywhere(0)
-        least = everywhere(inf)
+        least, start, per_dmin = everywhere(inf), fitted / d, 1 / dmin
         for trial in range(len(nudges)):
-            multiple = nearest(lesser(greater(fitted / d + nudges[trial, 0], 0), most))
-            scale = multiple * d
-            depth = (scale - fitted) * mean_code - offset  # so that the mean stays where it was fitted
-            minimum = nearest(lesser(greater(depth / dmin + nudges[trial, 1], 0), most))
-            depth, divisor = minimum * dmin, greater(scale, dmin * 1e-6 + NEGLIGIBLE)
-            inverse, error = 1 / divisor, everywhere(0)
-            for i in range(len(values)):
-                steps = (load(values, LANES * i) + depth) * inverse
-                miss = steps - nearest(lesser(greater(steps, 0), top))
-                error += miss * miss * load(weights, LANES * i)
-            error *= divisor * divisor
+            multiple = nearest(lesser(greater(start + nudges[trial, 0], 1), most))
+            depth = (multiple * d - fitted) * mean_code - offset  # so that the mean stays where it was fitted
+            minimum = nearest(lesser(greater(depth * per_dmin + nudges[trial, 1], 0), most))
+            depth, inverse = minimum * dmin, 1 / greater(multiple * d, SMALLEST_HALF / 2)
+            if is_weighted:  # then it matters which values are clipped
+                error = everywhere(0)
+                for run in range(0, values.size, LANES):
+                    steps = (load(values, run) + depth) * inverse
+                    miss = (steps - nearest(lesser(greater(steps, 0), top))) * load(roots, run)
+                    error += miss * miss
+            else:
+                below, above = (
+                    greater(-0.5 - (low + depth) * inverse, 0),
+                    greater((high + depth) * inverse - 0.5 - top, 0),
+                )
+                error = rough_error(pairs, (middle + depth) * inverse, (high - middle) * inverse)
+                error += below * (below + 2) + above * (above + 2)  # what clipping the two extremes adds
+            error *= multiple * multiple
             best_multiple = where(error < least, multiple, best_multiple)
             best_minimum, least = where(error < least, minimum, best_minimum), lesser(error, least)
-        store(lines, first, best_multiple * d)
-        store(lines, plane + first, 0 - best_minimum * dmin)
-        store(heads, 2 * plane + first, convert(convert(best_multiple, int32), uint16))
-        store(heads, 3 * plane + first, convert(convert(best_minimum, int32), uint16))
+        store_line(lines, first, best_multiple * d, 0 - best_minimum * dmin)
+        store_byte(heads, MULTIPLE, first, best_multiple)
+        store_byte(heads, MINIMUM, first, best_minimum)
+
+
+@kernel
+def q6_k(
+    sub_blocks: Array,
+    importance: Array,
+    favour: float32,
+    values: Array,
+    roots: Array,
+    lines: Array,
+    heads: Array,
+    pairs: Array,
+    usual: float32,
+    trials: int,
+) -> None:
+    """Tries the smallest multiples that clip no value: a block's largest starts from `usual`. Codes are -32 to 31."""
+    for first in range(0, len(sub_blocks), LANES):
+        low, high = fill_tile(sub_blocks, first, importance, favour, values, roots)
+        peak, opposite = greater(0 - low, high), lesser(0 - low, high)
+        pair_up(values, roots, 0 - peak, peak, pairs)
+        d = _store_unit(heads, D, first, peak * (1 / 32) / usual, values)
+        multiple = nearest(greater(greater(peak * (1 / 32.6), opposite * (1 / 31.6)) / d + 0.5, 1))
+        best, least, reach = everywhere(0), everywhere(inf), peak / d
+        for _ in range(trials):
+            multiple = lesser(multiple, 127)
+            error = rough_error(pairs, everywhere(0), reach / multiple) * (multiple * multiple)
+            best, least, multiple = where(error < least, multiple, best), lesser(error, least), multiple + 1
+        best = where(high < peak, best, 0 - best)
+        store_line(lines, first, best * d, everywhere(0))
+        store_byte(heads, MULTIPLE, first, best)
 
 
 @kernel
@@ -81,40 +122,42 @@ def signed(
     importance: Array,
     favour: float32,
     values: Array,
-    weights: Array,
+    roots: Array,
     lines: Array,
     heads: Array,
     lowest: float32,
     highest: float32,
     uneven: Array,
-    most: float32,
-    bias: int,
     usual: float32,
     trials: Array,
 ) -> None:
-    """For Q3_K, Q6_K and IQ4_XS, with multiples of either sign up to `most`, which are stored plus `bias`.
+    """For Q3_K and IQ4_XS, with multiples from -32 to 31.
 
     The plain multiple puts the extreme value at the lowest level. A block's largest is `usual`, so that even it has
-    larger ones to try. A row of `trials` has a factor for the plain multiple, and a number to add.
+    larger ones to try. A row of `trials` has a factor for the plain multiple, and a number to add. Multiples are
+    coarse, so `d` is then fitted to them: here the roots are not relative to their sub-block's.
     """
-    plane, count = lines.shape[1], BLOCK // len(values)
     for first in range(0, len(sub_blocks), LANES):
-        low, high = fill_tile(sub_blocks, first, importance, favour, values, weights)
+        low, high = fill_tile(sub_blocks, first, importance, favour, values, roots)
         plain = where(magnitude(low) < magnitude(high), high, low) / lowest
-        d = _store_unit(heads, first, magnitude(plain), count, usual)
+        d = _store_unit(heads, D, first, magnitude(plain) / usual, values)
         start, sign = magnitude(plain) / d, where(plain < 0, everywhere(-1), 1)
         best, least = everywhere(0), everywhere(inf)
         for trial in range(len(trials)):
-            multiple = nearest(lesser(greater((start * trials[trial, 0] + trials[trial, 1]) * sign, -1 - most), most))
-            scale = multiple * d
-            divisor = where(magnitude(scale) > 0, scale, d * 1e-6)
-            inverse, error = 1 / divisor, everywhere(0)
-            for i in range(len(values)):
-                steps = load(values, LANES * i) * inverse
-                miss = steps - level_of(steps, lowest, highest, uneven)
-                error += miss * miss * load(weights, LANES * i)
-            error *= divisor * divisor
+            multiple = nearest(lesser(greater((start * trials[trial, 0] + trials[trial, 1]) * sign, -32), 31))
+            inverse, error = 1 / (multiple * d), everywhere(0)
+            for run in range(0, values.size, LANES):
+                steps = load(values, run) * inverse
+                miss = (steps - level_of(steps, lowest, highest, uneven)) * load(roots, run)
+                error += miss * miss
+            error *= multiple * multiple
             best, least = where(error < least, multiple, best), lesser(error, least)
-        store(lines, first, best * d)
-        store(lines, plane + first, everywhere(0))
-        store(heads, 2 * plane + first, convert(convert(best, int32) + bias, uint16))
+        inverse, qq, qr = where(magnitude(best) > 0, 1 / (best * d), 0), everywhere(0), everywhere(0)
+        for run in range(0, values.size, LANES):  # for levels q that miss by r steps
+            steps, weight = load(values, run) * inverse, load(roots, run) * load(roots, run)
+            level = level_of(steps, lowest, highest, uneven)
+            qq, qr = qq + weight * level * level, qr + weight * level * (steps - level)
+        count = BLOCK // len(values)
+        growth = total_of_each(qr * best * best, count) / total_of_each(qq * best * best + NEGLIGIBLE, count)
+        store_line(lines, first, best * store_half(heads, D, first, d + d * growth), everywhere(0))
+        store_byte(heads, MULTIPLE, first, best + 32)

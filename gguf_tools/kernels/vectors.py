@@ -200,20 +200,24 @@ def _paired_products(_: Any, left: Any, right: Any) -> Any:
     return _typed(_Type(types.int32, left.count // 2), (left, right), emit)
 
 
-def _largest_of_each(_: Any, vector: Any, _count: Any) -> Any:
-    """Gives each group of `count` items, a power of two, its largest."""
+def _of_each(operation: Operation) -> Any:
+    """Makes a reduction that gives its result to each group of `count` items, a power of two."""
 
-    def emit(_context: Any, builder: Any, value: Any, count: Any) -> Any:
-        for distance in (1 << power for power in range(vector.count.bit_length() - 1)):
-            others = _shuffle(builder, value, value, [place ^ distance for place in range(vector.count)])
-            is_within = builder.icmp_signed("<", count.type(distance), count)
-            value = builder.select(is_within, _pick(">")(builder, vector, others, value), value)
-        return value
+    def typer(_: Any, vector: Any, _count: Any) -> Any:
+        def emit(_context: Any, builder: Any, value: Any, count: Any) -> Any:
+            for distance in (1 << power for power in range(vector.count.bit_length() - 1)):
+                others = _shuffle(builder, value, value, [place ^ distance for place in range(vector.count)])
+                is_within = builder.icmp_signed("<", count.type(distance), count)
+                value = builder.select(is_within, operation(builder, vector, others, value), value)
+            return value
 
-    return _typed(vector, (vector, types.intp), emit)
+        return _typed(vector, (vector, types.intp), emit)
+
+    return intrinsic(typer)
 
 
-high_product, paired_products, largest_of_each = map(intrinsic, (_high_product, _paired_products, _largest_of_each))
+high_product, paired_products = intrinsic(_high_product), intrinsic(_paired_products)
+total_of_each, largest_of_each = _of_each(_ARITHMETIC["add"]), _of_each(_pick(">"))
 
 
 # Changes of type and of order.
@@ -297,21 +301,23 @@ def _store(_: Any, array: Any, _offset: Any, vector: Any) -> Any:
 
 
 def _transpose(_: Any, source: Any, _start: Any, _last: Any, target: Any, _offset: Any) -> Any:
-    """Of a square of 16 by 16 items, which begins at `start` of a matrix. The row at `last` stands for those beyond."""
-    kind = _Type(source.dtype, 16)
+    """Copies a square of 16 by 16 items between matrices. Its row that begins at `last` stands for those beyond."""
+    kind = _Type(source.dtype, 16).native
 
     def emit(context: Any, builder: Any, matrix: Any, start: Any, last: Any, out: Any, offset: Any) -> Any:
-        width = builder.extract_value(context.data_model_manager[source].get(builder, matrix, "shape"), 1)
-        rows = []
-        for _ in range(16):
-            rows.append(builder.load(_address(context, builder, source, matrix, start, kind.native), align=1))
-            start = builder.select(builder.icmp_signed("<", start, last), builder.add(start, width), start)
+        def row_starts(array_kind: Any, array: Any, first: Any) -> list[Any]:
+            width = builder.extract_value(context.data_model_manager[array_kind].get(builder, array, "shape"), 1)
+            return [builder.add(first, builder.mul(width, width.type(i))) for i in range(16)]
+
+        places = (
+            builder.select(builder.icmp_signed("<", at, last), at, last) for at in row_starts(source, matrix, start)
+        )
+        rows = [builder.load(_address(context, builder, source, matrix, place, kind), align=1) for place in places]
         for bit in (1, 2, 4, 8):  # exchanges this bit of the row's number and of the column's
             orders = [[(place & ~bit | side) + 16 * bool(place & bit) for place in range(16)] for side in (0, bit)]
             rows = [_shuffle(builder, rows[i & ~bit], rows[i | bit], orders[bool(i & bit)]) for i in range(16)]
-        for i, row in enumerate(rows):
-            place = builder.add(offset, offset.type(16 * i))
-            builder.store(row, _address(context, builder, target, out, place, kind.native), align=1)
+        for row, place in zip(rows, row_starts(target, out, offset), strict=True):
+            builder.store(row, _address(context, builder, target, out, place, kind), align=1)
         return context.get_dummy_value()
 
     return _typed(types.void, (source, types.intp, types.intp, target, types.intp), emit)
