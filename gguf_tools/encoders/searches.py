@@ -53,8 +53,8 @@ class _Work:
         match self.trials:
             case Symmetric(levels, reaches, favour):
                 self._run(kernels.fitting.symmetric, favour, *levels, reaches)
-            case Signed(levels, usual, multiples, favour):
-                self._run(kernels.k_quants.signed, favour, *levels, float32(usual), multiples)
+            case Signed(levels, reaches, tops, nudges, favour):
+                self._run(kernels.k_quants.signed, favour, *levels, reaches, tops, nudges)
             case Affine(levels, trims):
                 self._run(kernels.fitting.affine, 0, self.pairs, levels.highest, trims)
             case WithMinimum(levels, trims, most, nudges, guided_nudges, favour):

@@ -30,8 +30,9 @@ class Symmetric(NamedTuple):
 
 class Signed(NamedTuple):
     levels: Levels
-    usual: float
-    multiples: Array
+    reaches: Array
+    tops: Array
+    nudges: Array
     favour: float
 
 
@@ -82,7 +83,13 @@ TRIMS = _table(
 N4 = _table((-0.5, -0.5), (-0.5, 0.5), (0.5, -0.5), (0.5, 0.5))
 SEARCHES: dict[str, Trials] = {
     "Q2_K": WithMinimum(_levels(0, 3), TRIMS, 15, N4, N4, favour=0.25),
-    "Q3_K": Signed(_levels(-4, 3), 29, _table(*((1, k) for k in range(-3, 5)), (-1.1, 0), (-1.2, 0), (-1.3, 0)), 0.25),
+    "Q3_K": Signed(
+        _levels(-4, 3),
+        _table(-4, -4.45, -3.6, -4.9, 3.2, -3.2),
+        _table(*np.arange(-32, -29, 0.4)),
+        _table(-0.5, 0.5),
+        0.25,
+    ),
     "Q4_K": WithMinimum(_levels(0, 15), TRIMS, 63, N4, N4),
     "Q5_K": WithMinimum(_levels(0, 31), TRIMS, 63, N4, N4),
     "Q6_K": Q6K(_levels(-32, 31), 118, 10, 14),
@@ -91,7 +98,9 @@ SEARCHES: dict[str, Trials] = {
     "Q5_0": Symmetric(_levels(-16, 15), _table(*np.arange(-17, -13.4, 0.25))),
     "Q5_1": Affine(_levels(0, 31), TRIMS),
     "IQ4_NL": Symmetric(_IQ4, _table(*range(-139, -110, 4), *range(105, 126, 4)), favour=0.3),
-    "IQ4_XS": Signed(_IQ4, 30, _table(*((1, k) for k in range(-2, 4)), *((-1.12, k) for k in range(-2, 2))), 0.3),
+    "IQ4_XS": Signed(
+        _IQ4, _table(-127, -133, -121, -115, 113, 107, 119), _table(*np.arange(-32, -29, 0.4)), _table(-0.5, 0.5), 0.3
+    ),
     "MXFP4": Fp4(smallest_normal=2.0**-126, fraction_bits=0, largest=2.0**64, reach=8, trials=2),
     "NVFP4": Fp4(smallest_normal=2.0**-6, fraction_bits=3, largest=LARGEST_SCALE, reach=7, trials=9),
 }

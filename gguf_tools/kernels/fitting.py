@@ -6,7 +6,7 @@ scale and offset follow by least squares, and so does their error. The best tria
 
 from numpy import float32, inf
 
-from gguf_tools.kernels.jit import Array, kernel
+from gguf_tools.kernels.jit import Array, inlined, kernel
 from gguf_tools.kernels.pairs import pair_up, rough_line
 from gguf_tools.kernels.tiles import (
     DMIN,
@@ -20,9 +20,47 @@ from gguf_tools.kernels.tiles import (
     store_half,
     store_line,
 )
-from gguf_tools.kernels.vectors import greater, lesser, magnitude, nearest, where
+from gguf_tools.kernels.vectors import Vector, greater, lesser, magnitude, nearest, where
 
 DAMPING = 1e-5  # keeps a sub-block whose codes are nearly all the same from a wild fit
+
+
+@inlined
+def sums(
+    values: Array, roots: Array, inverse: Vector, lowest: float32, highest: float32, uneven: Array
+) -> tuple[Vector, Vector, Vector]:
+    """Weighted sums of q², q × r and r², for levels q that miss by r steps. Sums of misses cancel little."""
+    qq = qr = rr = everywhere(0)
+    for run in range(0, values.size, LANES):
+        steps, root = load(values, run) * inverse, load(roots, run)
+        level = level_of(steps, lowest, highest, uneven)
+        q, r = level * root, (steps - level) * root
+        qq, qr, rr = qq + q * q, qr + q * r, rr + r * r
+    return qq, qr, rr
+
+
+@inlined
+def fitted_scale(
+    values: Array,
+    roots: Array,
+    low: Vector,
+    high: Vector,
+    lowest: float32,
+    highest: float32,
+    uneven: Array,
+    reaches: Array,
+) -> tuple[Vector, Vector]:
+    """A trial puts the extreme value at one of `reaches`. Also returns what each squared error in the scale adds."""
+    peak = where(magnitude(low) < magnitude(high), high, low)
+    best, cost, least = peak / lowest, everywhere(0), everywhere(inf)
+    per_peak = where(magnitude(peak) < NEGLIGIBLE, 0, 1 / peak)
+    for reach in reaches:
+        qq, qr, rr = sums(values, roots, reach * per_peak, lowest, highest, uneven)
+        growth, step = qr / greater(qq, NEGLIGIBLE), float32(1) / reach
+        error = (rr - growth * qr) * (step * step)
+        best, cost = where(error < least, peak * step * (1 + growth), best), where(error < least, qq, cost)
+        least = lesser(error, least)
+    return best, cost
 
 
 @kernel
@@ -39,23 +77,11 @@ def symmetric(
     uneven: Array,
     reaches: Array,
 ) -> None:
-    """For blocks with one fp16 scale. A trial puts the extreme value at one of `reaches`."""
+    """For blocks with one fp16 scale."""
     for first in range(0, len(sub_blocks), LANES):
         low, high = fill_tile(sub_blocks, first, importance, favour, values, roots)
-        peak = where(magnitude(low) < magnitude(high), high, low)
-        best, least = peak / lowest, everywhere(inf)
-        for reach in reaches:
-            scale, inverse = peak / reach, where(magnitude(peak) < NEGLIGIBLE, 0, reach / peak)
-            qq = qr = rr = everywhere(0)  # for levels q that miss by r steps: sums of misses cancel little
-            for run in range(0, values.size, LANES):
-                steps, root = load(values, run) * inverse, load(roots, run)
-                level = level_of(steps, lowest, highest, uneven)
-                q, r = level * root, (steps - level) * root
-                qq, qr, rr = qq + q * q, qr + q * r, rr + r * r
-            growth = qr / greater(qq, NEGLIGIBLE)
-            error = (rr - growth * qr) * scale * scale
-            best, least = where(error < least, scale + scale * growth, best), lesser(error, least)
-        store_line(lines, first, store_half(heads, D, first, best), everywhere(0))
+        scale, _ = fitted_scale(values, roots, low, high, lowest, highest, uneven, reaches)
+        store_line(lines, first, store_half(heads, D, first, scale), everywhere(0))
 
 
 @kernel

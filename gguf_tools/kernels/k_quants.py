@@ -5,6 +5,7 @@ Rounding a fitted scale to such a multiple spoils the fit, so multiples are trie
 
 from numpy import float32, inf
 
+from gguf_tools.kernels.fitting import fitted_scale, sums
 from gguf_tools.kernels.jit import Array, inlined, kernel
 from gguf_tools.kernels.pairs import pair_up, rough_error, rough_line
 from gguf_tools.kernels.tiles import (
@@ -12,26 +13,33 @@ from gguf_tools.kernels.tiles import (
     LANES,
     MINIMUM,
     MULTIPLE,
-    NEGLIGIBLE,
     D,
     everywhere,
     fill_tile,
-    level_of,
     load,
     store_byte,
     store_half,
     store_line,
 )
-from gguf_tools.kernels.vectors import Vector, greater, largest_of_each, lesser, magnitude, nearest, total_of_each, where
+from gguf_tools.kernels.vectors import (
+    Vector,
+    greater,
+    largest_of_each,
+    lesser,
+    magnitude,
+    nearest,
+    total_of_each,
+    where,
+)
 
 BLOCK = 256
-SMALLEST_HALF = 2.0**-24
+ROUNDING_UP = 0.49 * 2.0**-24  # for a subnormal `d`, whose steps are coarse
 
 
 @inlined
 def _store_unit(heads: Array, plane: int, first: int, units: Vector, values: Array) -> Vector:
-    """Gives each block the largest of its sub-blocks' units, as an fp16. Subnormal ones are coarse, and round up."""
-    return store_half(heads, plane, first, largest_of_each(units, BLOCK // len(values)) + 0.49 * SMALLEST_HALF)
+    """Gives each block the largest of its sub-blocks' units, as an fp16."""
+    return store_half(heads, plane, first, largest_of_each(units, BLOCK // len(values)) + ROUNDING_UP)
 
 
 @kernel
@@ -64,7 +72,7 @@ def with_minimum(
             multiple = nearest(lesser(greater(start + nudges[trial, 0], 1), most))
             depth = (multiple * d - fitted) * mean_code - offset  # so that the mean stays where it was fitted
             minimum = nearest(lesser(greater(depth * per_dmin + nudges[trial, 1], 0), most))
-            depth, inverse = minimum * dmin, 1 / greater(multiple * d, SMALLEST_HALF / 2)
+            depth, inverse = minimum * dmin, 1 / greater(multiple * d, ROUNDING_UP)
             if is_weighted:  # then it matters which values are clipped
                 error = everywhere(0)
                 for run in range(0, values.size, LANES):
@@ -128,36 +136,35 @@ def signed(
     lowest: float32,
     highest: float32,
     uneven: Array,
-    usual: float32,
-    trials: Array,
+    reaches: Array,
+    tops: Array,
+    nudges: Array,
 ) -> None:
     """For Q3_K and IQ4_XS, with multiples from -32 to 31.
 
-    The plain multiple puts the extreme value at the lowest level. A block's largest is `usual`, so that even it has
-    larger ones to try. A row of `trials` has a factor for the plain multiple, and a number to add. Multiples are
-    coarse, so `d` is then fitted to them: here the roots are not relative to their sub-block's.
+    These are coarse, so `d` matters: a trial of it makes a block's largest scale one of `tops`. Sub-blocks then weigh
+    against each other, so here the roots are not relative to their sub-block's.
     """
+    count = BLOCK // len(values)
     for first in range(0, len(sub_blocks), LANES):
         low, high = fill_tile(sub_blocks, first, importance, favour, values, roots)
-        plain = where(magnitude(low) < magnitude(high), high, low) / lowest
-        d = _store_unit(heads, D, first, magnitude(plain) / usual, values)
-        start, sign = magnitude(plain) / d, where(plain < 0, everywhere(-1), 1)
-        best, least = everywhere(0), everywhere(inf)
-        for trial in range(len(trials)):
-            multiple = nearest(lesser(greater((start * trials[trial, 0] + trials[trial, 1]) * sign, -32), 31))
-            inverse, error = 1 / (multiple * d), everywhere(0)
-            for run in range(0, values.size, LANES):
-                steps = load(values, run) * inverse
-                miss = (steps - level_of(steps, lowest, highest, uneven)) * load(roots, run)
-                error += miss * miss
-            error *= multiple * multiple
+        fitted, cost = fitted_scale(values, roots, low, high, lowest, highest, uneven, reaches)
+        above, below = largest_of_each(fitted, count), largest_of_each(0 - fitted, count)
+        extreme = where(above > below, above, 0 - below)
+        unit, least, ratio = extreme / tops[0], everywhere(inf), fitted / extreme
+        for top in tops:
+            multiple = nearest(lesser(greater(ratio * top, -32), 31))
+            step = total_of_each(cost * multiple * ratio, count) / total_of_each(cost * multiple * multiple, count)
+            miss = multiple * step - ratio
+            error = total_of_each(cost * miss * miss, count)
+            unit, least = where(error < least, extreme * step, unit), lesser(error, least)
+        d = store_half(heads, D, first, unit + where(unit < 0, everywhere(-ROUNDING_UP), ROUNDING_UP))
+        best, least, start = everywhere(0), everywhere(inf), fitted / d
+        for nudge in nudges:
+            multiple = nearest(lesser(greater(start + nudge, -32), 31))
+            divisor = where(magnitude(multiple) > 0, multiple, 1e-4)
+            _, _, error = sums(values, roots, 1 / (divisor * d), lowest, highest, uneven)
+            error *= divisor * divisor
             best, least = where(error < least, multiple, best), lesser(error, least)
-        inverse, qq, qr = where(magnitude(best) > 0, 1 / (best * d), 0), everywhere(0), everywhere(0)
-        for run in range(0, values.size, LANES):  # for levels q that miss by r steps
-            steps, weight = load(values, run) * inverse, load(roots, run) * load(roots, run)
-            level = level_of(steps, lowest, highest, uneven)
-            qq, qr = qq + weight * level * level, qr + weight * level * (steps - level)
-        count = BLOCK // len(values)
-        growth = total_of_each(qr * best * best, count) / total_of_each(qq * best * best + NEGLIGIBLE, count)
-        store_line(lines, first, best * store_half(heads, D, first, d + d * growth), everywhere(0))
+        store_line(lines, first, best * d, everywhere(0))
         store_byte(heads, MULTIPLE, first, best + 32)
