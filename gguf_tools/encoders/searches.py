@@ -9,11 +9,20 @@ from numpy import float32
 
 from gguf_tools import ggml, kernels
 from gguf_tools.encoders.layouts import LAYOUTS
-from gguf_tools.encoders.trials import Q6K, SEARCHES, Affine, Fp4, Levels, Signed, Symmetric, Trials, WithMinimum
+from gguf_tools.encoders.trials import (
+    GUIDED,
+    Q6K,
+    SEARCHES,
+    Affine,
+    Fp4,
+    Levels,
+    Signed,
+    Symmetric,
+    Trials,
+    WithMinimum,
+)
 from gguf_tools.storage import Array, Reader
 from gguf_tools.weights import Loss, OutOfRangeError
-
-__all__ = ["SEARCHES", "search"]
 
 
 def search(
@@ -21,7 +30,8 @@ def search(
 ) -> Loss:
     """Fills `out` with the rows' blocks. `importance` weighs the errors in each column. `halvings` are NVFP4's."""
     layout, blocks = LAYOUTS[kind.name], out.reshape(-1, kind.block_bytes)
-    work = _Work(SEARCHES[kind.name], rows.reshape(-1, layout.sub_block), importance, reader)
+    trials = (SEARCHES if importance is None else GUIDED)[kind.name]
+    work = _Work(trials, rows.reshape(-1, layout.sub_block), importance, reader)
     loss = Loss(*work.search(halvings))
     if not isfinite(loss.error + loss.energy):  # for a value or a scale that is not
         raise OutOfRangeError
@@ -57,13 +67,11 @@ class _Work:
                 self._run(kernels.k_quants.signed, favour, *levels, reaches, tops, nudges)
             case Affine(levels, trims):
                 self._run(kernels.fitting.affine, 0, self.pairs, levels.highest, trims)
-            case WithMinimum(levels, trims, most, nudges, guided_nudges, favour):
-                rest = float32(most), guided_nudges if self.is_guided else nudges, self.is_guided or favour > 0
+            case WithMinimum(levels, trims, most, nudges, favour):
+                rest = float32(most), nudges, self.is_guided or favour > 0
                 self._run(kernels.k_quants.with_minimum, favour, self.pairs, levels.highest, trims, *rest)
-            case Q6K(levels, usual, count, guided_count):
-                self._run(
-                    kernels.k_quants.q6_k, 0, self.pairs, float32(usual), guided_count if self.is_guided else count
-                )
+            case Q6K(levels, usual, count):
+                self._run(kernels.k_quants.q6_k, 0, self.pairs, float32(usual), count)
             case Fp4(smallest_normal, fraction_bits, largest, reach, count):
                 scales = float32(smallest_normal), fraction_bits, float32(largest / 2**halvings)
                 self._run(kernels.fp4_search.choose, 0, *scales, float32(reach), count)

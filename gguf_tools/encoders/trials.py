@@ -1,10 +1,11 @@
 """What each search tries. A trial costs one pass over the values; the kernels explain the numbers.
 
-The tables of pairs were chosen one row at a time, for the least error on real and on random weights, with and without
-importance. A first row that fits the range exactly gives back values that are already on a type's levels.
+The tables were tuned for the least error on real and on random weights. A first row that fits the range exactly gives
+back values that are already on a type's levels.
 """
 
 from collections.abc import Iterable
+from itertools import product
 from typing import Any, NamedTuple
 
 import gguf
@@ -46,7 +47,6 @@ class WithMinimum(NamedTuple):
     trims: Array
     most: int
     nudges: Array
-    guided_nudges: Array
     favour: float = 0
 
 
@@ -54,7 +54,6 @@ class Q6K(NamedTuple):
     levels: Levels
     usual: float
     trials: int
-    guided_trials: int
 
 
 class Fp4(NamedTuple):
@@ -77,30 +76,43 @@ def _levels(lowest: int, highest: int, uneven: Iterable[int] = ()) -> Levels:
 
 
 _IQ4 = _levels(-127, 113, gguf.quants.IQ4_NL.kvalues)
-TRIMS = _table(
-    (0, 0), (0.3, -0.1), (-0.15, 0.47), (0.47, -0.15), (0.15, -1), (0.15, 0.3), (-1, -1), (-1.3, 0.15), (0.47, 0.3)
-)
-N4 = _table((-0.5, -0.5), (-0.5, 0.5), (0.5, -0.5), (0.5, 0.5))
+_IQ4_REACHES = _table(-127, -133, -121, -115, 113, 107, 119)
+_FOUR_BITS = _table(
+    (0, 0), (0.4, 0.2), (-0.2, 0.45), (0.45, -0.15), (0.15, -1.05), (0.1, 0.4), (-0.1, -0.8),
+    (-1, -1), (-1.3, 0.15), (0.2, -0.15), (0.47, 0.47), (-0.25, 0.15),
+)  # fmt: skip
+_FIVE_BITS = _table(
+    (0, 0), (0.25, -0.15), (-0.25, 0.25), (-0.85, -0.9), (0.05, -0.9),
+    (-1.3, 0.15), (0.15, 0.4), (0.47, 0), (0.15, -1.3),
+)  # fmt: skip
+_TWO_BITS = _table((0, 0), (0.47, 0.47), (0.47, 0), (0, 0.47), (0.25, 0.25), (0.25, -0.25), (-0.25, 0.25))
+_AROUND = _table(-0.5, 0.5)
+_TOPS = _table(*np.arange(-32, -29, 0.4))
+_SQUARE = _table(*product(_AROUND, _AROUND))
+
 SEARCHES: dict[str, Trials] = {
-    "Q2_K": WithMinimum(_levels(0, 3), TRIMS, 15, N4, N4, favour=0.25),
-    "Q3_K": Signed(
-        _levels(-4, 3),
-        _table(-4, -4.45, -3.6, -4.9, 3.2, -3.2),
-        _table(*np.arange(-32, -29, 0.4)),
-        _table(-0.5, 0.5),
-        0.25,
-    ),
-    "Q4_K": WithMinimum(_levels(0, 15), TRIMS, 63, N4, N4),
-    "Q5_K": WithMinimum(_levels(0, 31), TRIMS, 63, N4, N4),
-    "Q6_K": Q6K(_levels(-32, 31), 118, 10, 14),
+    "Q2_K": WithMinimum(_levels(0, 3), _TWO_BITS, 15, _SQUARE, favour=0.25),
+    "Q3_K": Signed(_levels(-4, 3), _table(-4, -4.5, -3.5, 3.2), _TOPS[:2], _AROUND, favour=0.25),
+    "Q4_K": WithMinimum(_levels(0, 15), _FOUR_BITS[:7], 63, _SQUARE),
+    "Q5_K": WithMinimum(_levels(0, 31), _FIVE_BITS[:5], 63, _SQUARE),
+    "Q6_K": Q6K(_levels(-32, 31), usual=118, trials=11),
     "Q4_0": Symmetric(_levels(-8, 7), _table(*np.arange(-9, -6.4, 0.25)), favour=0.3),
-    "Q4_1": Affine(_levels(0, 15), TRIMS),
+    "Q4_1": Affine(_levels(0, 15), _FOUR_BITS[:9]),
     "Q5_0": Symmetric(_levels(-16, 15), _table(*np.arange(-17, -13.4, 0.25))),
-    "Q5_1": Affine(_levels(0, 31), TRIMS),
-    "IQ4_NL": Symmetric(_IQ4, _table(*range(-139, -110, 4), *range(105, 126, 4)), favour=0.3),
-    "IQ4_XS": Signed(
-        _IQ4, _table(-127, -133, -121, -115, 113, 107, 119), _table(*np.arange(-32, -29, 0.4)), _table(-0.5, 0.5), 0.3
-    ),
+    "Q5_1": Affine(_levels(0, 31), _FIVE_BITS[:7]),
+    "IQ4_NL": Symmetric(_IQ4, _IQ4_REACHES, favour=0.3),
+    "IQ4_XS": Signed(_IQ4, _IQ4_REACHES, _TOPS, _AROUND, favour=0.3),
     "MXFP4": Fp4(smallest_normal=2.0**-126, fraction_bits=0, largest=2.0**64, reach=8, trials=2),
     "NVFP4": Fp4(smallest_normal=2.0**-6, fraction_bits=3, largest=LARGEST_SCALE, reach=7, trials=9),
 }
+
+# With importance, a few columns may outweigh the rest a thousandfold. It takes more trials to come close to them.
+_OBLONG = _table(*product((0, -1, 1), _AROUND))
+_FURTHER: dict[str, dict[str, Any]] = {
+    "Q2_K": {"nudges": _OBLONG},
+    "Q3_K": {"reaches": _table(-4, -4.45, -3.6, -4.9, 3.2, -3.2), "tops": _TOPS},
+    "Q4_K": {"trims": _FOUR_BITS, "nudges": _OBLONG},
+    "Q5_K": {"trims": _FIVE_BITS, "nudges": _OBLONG},
+    "Q6_K": {"usual": 112, "trials": 17},
+}
+GUIDED = {name: trials._replace(**_FURTHER.get(name, {})) for name, trials in SEARCHES.items()}

@@ -305,18 +305,16 @@ def _transpose(_: Any, source: Any, _start: Any, _last: Any, target: Any, _offse
     kind = _Type(source.dtype, 16).native
 
     def emit(context: Any, builder: Any, matrix: Any, start: Any, last: Any, out: Any, offset: Any) -> Any:
-        def row_starts(array_kind: Any, array: Any, first: Any) -> list[Any]:
+        def starts(array_kind: Any, array: Any, first: Any) -> list[Any]:
             width = builder.extract_value(context.data_model_manager[array_kind].get(builder, array, "shape"), 1)
             return [builder.add(first, builder.mul(width, width.type(i))) for i in range(16)]
 
-        places = (
-            builder.select(builder.icmp_signed("<", at, last), at, last) for at in row_starts(source, matrix, start)
-        )
+        places = (builder.select(builder.icmp_signed("<", at, last), at, last) for at in starts(source, matrix, start))
         rows = [builder.load(_address(context, builder, source, matrix, place, kind), align=1) for place in places]
         for bit in (1, 2, 4, 8):  # exchanges this bit of the row's number and of the column's
             orders = [[(place & ~bit | side) + 16 * bool(place & bit) for place in range(16)] for side in (0, bit)]
             rows = [_shuffle(builder, rows[i & ~bit], rows[i | bit], orders[bool(i & bit)]) for i in range(16)]
-        for row, place in zip(rows, row_starts(target, out, offset), strict=True):
+        for row, place in zip(rows, starts(target, out, offset), strict=True):
             builder.store(row, _address(context, builder, target, out, place, kind), align=1)
         return context.get_dummy_value()
 

@@ -7,7 +7,8 @@ import numpy as np
 
 from gguf_tools import ggml
 from gguf_tools.encoders.rounding import ENCODERS
-from gguf_tools.encoders.searches import SEARCHES, search
+from gguf_tools.encoders.searches import search
+from gguf_tools.encoders.trials import SEARCHES
 from gguf_tools.storage import Reader
 from gguf_tools.weights.floats import Fp8, Plain
 from gguf_tools.weights.integers import Integers
@@ -36,6 +37,7 @@ def measure():
         Mxfp4(): (nvfp4[0], np.full(blocks, 120, np.uint8)),
         Integers(4, True): (nvfp4[0], np.full(blocks, 0.01, np.float32), np.full(blocks, 8, np.uint8)),
     }
+    importance = rng.lognormal(size=WIDTH).astype(np.float32)
     folded = np.empty(Nvfp4.folded_type.bytes_for(*shape), np.uint8)
 
     def rate(function, *arguments):
@@ -53,5 +55,7 @@ def measure():
     for kind, encode in ENCODERS.items():
         rates[f"Encode {kind}"] = rate(encode, values.ravel(), np.empty(kind.bytes_for(*shape), np.uint8))
     for kind in map(ggml.TYPES.get, SEARCHES):
-        rates[f"Search {kind}"] = rate(search, kind, values, None, np.empty(kind.bytes_for(*shape), np.uint8), reader)
+        searched = np.empty(kind.bytes_for(*shape), np.uint8)
+        rates[f"Search {kind}"] = rate(search, kind, values, None, searched, reader)
+        rates[f"Search {kind}, with importance"] = rate(search, kind, values, importance, searched, reader)
     return rates

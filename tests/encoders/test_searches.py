@@ -10,7 +10,9 @@ from hypothesis import strategies as st
 from safetensors import safe_open
 
 from gguf_tools import ggml
-from gguf_tools.encoders.searches import SEARCHES, search
+from gguf_tools.encoders.layouts import LAYOUTS
+from gguf_tools.encoders.searches import search
+from gguf_tools.encoders.trials import SEARCHES
 from gguf_tools.storage import Reader
 from gguf_tools.weights import OutOfRangeError
 from tests.support.corpus import download
@@ -57,6 +59,32 @@ def test_the_error_is_at_most_that_of_ggml(name, guided, matrix):
     mine, theirs = ours(name, matrix, importance)[0], ggmls(name, matrix, importance)
     for weights in (1, np.sqrt(importance)) if guided else (1,):
         assert nmse(mine * weights, matrix * weights) <= 1.02**2 * nmse(theirs * weights, matrix * weights)
+
+
+@pytest.mark.parametrize("name", LINEAR)
+def test_a_few_columns_that_outweigh_the_rest_are_served_as_well_as_by_ggml(name, matrix):
+    importance = np.random.default_rng(1).lognormal(0, 3, matrix.shape[1]).astype(np.float32)
+    weights = np.sqrt(importance)
+    mine, theirs = ours(name, matrix, importance)[0], ggmls(name, matrix, importance)
+    assert nmse(mine * weights, matrix * weights) <= 1.02**2 * nmse(theirs * weights, matrix * weights)
+
+
+@pytest.mark.parametrize("name", SEARCHES)
+def test_no_value_is_nearer_to_another_level_of_its_sub_block(name, matrix):
+    values = matrix * np.float32(64)  # NVFP4's come divided by a global scale
+    result, sub_blocks = (each.reshape(-1, LAYOUTS[name].sub_block) for each in (ours(name, values)[0], values))
+    nearest = np.abs(sub_blocks[:, :, None] - result[:, None, :]).min(axis=2)
+    assert (np.abs(sub_blocks - result) <= nearest + 1e-5 * np.abs(sub_blocks).max(axis=1, keepdims=True)).all()
+
+
+@pytest.mark.parametrize("name", SEARCHES)
+def test_rows_stay_as_they_were_and_come_out_as_each_would_alone(name):
+    rng, width = np.random.default_rng(0), 3 * ggml.TYPES[name].block_values
+    values, importance = rng.normal(size=(13, width)).astype(np.float32), rng.lognormal(0, 2, width).astype(np.float32)
+    before = values.copy()
+    together = ours(name, values, importance)[0]
+    assert np.array_equal(values, before)
+    assert np.array_equal(together, np.vstack([ours(name, row[None], importance)[0] for row in values]))
 
 
 def test_nvfp4_errs_under_the_bar_on_real_weights():
