@@ -21,8 +21,7 @@ OPTIONS = {"nopython": True, "_nrt": False, "no_cpython_wrapper": True, "no_cfun
 
 PASSES = (
     *(untyped.TranslateByteCode, untyped.FixupArgs, untyped.IRProcessing, untyped.ReconstructSSA),
-    *(typed.NopythonTypeInference, typed.PreLowerStripPhis, typed.IRLegalization),
-    *(typed.NativeLowering, typed.NoPythonBackend),
+    *(typed.NopythonTypeInference, typed.PreLowerStripPhis, typed.NativeLowering, typed.NoPythonBackend),
 )
 
 

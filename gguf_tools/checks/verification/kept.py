@@ -25,7 +25,8 @@ class Sums(NamedTuple):
     @property
     def will_do(self) -> bool:
         is_in_range = math.isfinite(self.energy + self.error) and (self.energy > FAINTEST or not self.blocks)
-        return is_in_range and not self.is_amiss
+        # The file's own energy follows from these, unless it is far smaller.
+        return is_in_range and not self.is_amiss and self.energy + self.drift >= self.energy / 4
 
 
 def measure_kept(expected: Span, found: Span, width: int, bounds: Bounds, reader: Reader) -> Sums | None:

@@ -62,22 +62,27 @@ class Tally:
             one, other = self._in_runs(one), self._in_runs(other)
             if self._is_searched and file.lattice:
                 self._hold_to(one, other, (*file.lattice, row * self.width // RUN, found.factor))
-            self._count(self._measure(one, other), len(one) * self.block)
+            self._measure(one, other)
 
-    def _measure(self, expected: Array, found: Array) -> Sums:
+    def _measure(self, expected: Array, found: Array) -> None:
         """One pass tells whether any value is amiss. Only then are they marked, and summed in F64."""
         if self.tolerance.is_a_sum:
             self._bounds = np.array(self.tolerance.bounds(np.abs(expected).max()), np.float32)
         sums = Sums(*kernels.verify_comparing.measure(expected, found, self._bounds, NOWHERE))
         if sums.will_do:
-            return sums
+            self._count(sums, len(expected) * self.block)
+            return
         excess = np.empty((2, *expected.shape), np.float32)
         kernels.verify_comparing.measure(expected, found, self._bounds, excess)
         self._mark(self.not_close, excess[0] > 0, expected, found)
         self._mark(self.not_loose, excess[1] > 0, expected, found)
         self._mark(self.not_finite, ~np.isfinite(found), expected, found)
-        errors = np.subtract(found, expected, dtype=np.float64)
-        return sums._replace(energy=_dot(expected, expected), drift=_dot(expected, errors), error=_dot(errors, errors))
+        self.size += len(expected) * self.block
+        self.blocks += sums.blocks
+        self.expected += _dot(expected, expected)
+        self.product += _dot(expected, found)
+        self.found += _dot(found, found)
+        self.error += _dot(found - expected, found - expected)
 
     def _hold_to(self, expected: Array, found: Array, lattice: tuple[Any, ...]) -> None:
         if kernels.verify_comparing.misses_nearest(expected, found, *lattice, self._slack, NOWHERE):

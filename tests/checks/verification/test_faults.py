@@ -37,6 +37,7 @@ def edit_values(name, function):
         (edit_values(f"{OUTPUT}.scale", np.square), "scale applied twice"),
         (edit_values(f"{OUTPUT}.scale", np.reciprocal), "scale inverted"),
         (edit_values(f"{OUTPUT}.scale", lambda scale: scale * np.float32(1.001)), "wrong scale"),
+        (edit_values(f"{OUTPUT}.scale", lambda scale: scale * np.float32(1e-12)), "wrong scale"),
         (edit_values(f"{OUTPUT}.scale", lambda scale: scale * np.nan), "not finite"),
         (edit_values(f"{OUTPUT}.weight", lambda rows: rows[::-1].copy()), "wrong order"),
         (edit_values(f"{OUTPUT}.weight", np.zeros_like), "wrong values"),
