@@ -14,7 +14,7 @@ ENTRY = "gguf_tools_kernel"
 IMPORTS = ("PyArg_ParseTuple", "Py_BuildValue", "PyEval_SaveThread", "PyEval_RestoreThread", "PyErr_SetString")
 EXCEPTION = "gguf_tools_exception"
 
-_engines = []  # each owns the memory of a kernel's code
+_engines: list[Any] = []  # each owns the memory of a kernel's code
 
 
 @cache

@@ -84,7 +84,7 @@ class _Description(registry.CPUTarget):  # type: ignore[misc]
         return _Typing()
 
 
-class _Dispatcher(dispatcher.Dispatcher):  # type: ignore[misc]
+class _Dispatcher(dispatcher.Dispatcher):
     targetdescr = _Description(TARGET)
 
     def add_overload(self, result: Any) -> None:

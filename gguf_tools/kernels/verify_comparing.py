@@ -49,7 +49,7 @@ def measure(expected: Array, found: Array, bounds: Array, excess: Array) -> tupl
     count = 0
     for block in range(len(expected)):
         peak = _peak(expected, block)
-        count += peak > 0
+        count += 1 if peak > 0 else 0
         close_base = of_peak * peak + floor + (cap if cap * float32(16) < peak else peak * float32(1 / 16))
         loose_base = loose_of_peak * peak + loose_floor
         for run in range(expected.shape[1] // RUN):

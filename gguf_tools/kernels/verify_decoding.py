@@ -4,6 +4,8 @@ Each fills the rows of `out` from a band's row `first` on, and multiplies by `fa
 `levels` are 16 signed bytes, as four words.
 """
 
+from typing import Any
+
 from numpy import float32, int32, nan, uint8, uint64
 
 from gguf_tools.kernels.jit import Array, inlined, kernel
@@ -16,7 +18,7 @@ load, load_pairs = loader(RUN), loader(RUN // 2)
 
 
 @inlined
-def _level(words: tuple[int, int, int, int], codes: Vector) -> Vector:
+def _level(words: Any, codes: Vector) -> Vector:
     """Of 16 signed bytes. A code chooses one of their four words, and shifts its byte to the top."""
     is_odd, zeros = (codes & 4) > 0, codes & 0
     low, high = where(is_odd, zeros + words[1], words[0]), where(is_odd, zeros + words[3], words[2])
@@ -24,7 +26,7 @@ def _level(words: tuple[int, int, int, int], codes: Vector) -> Vector:
 
 
 @inlined
-def _words(levels: Array) -> tuple[int, int, int, int]:
+def _words(levels: Array) -> Any:
     return (levels[0], levels[1], levels[2], levels[3]) if levels.size else (int32(0), int32(0), int32(0), int32(0))
 
 

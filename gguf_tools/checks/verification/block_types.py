@@ -22,23 +22,23 @@ NO_OFFSETS = np.empty(0, np.float32)
 
 
 class Bits(NamedTuple):
-    """From `start` on, each byte has some bits of several items that lie `apart`, the first one's lowest."""
+    """From `start` on, each byte has `width` bits of several items that lie `apart`, the first one's lowest."""
 
     start: int
-    count: int
+    width: int
     apart: int
 
     def place(self, item: int) -> tuple[int, int]:
         """Its byte and its shift."""
-        group, part = divmod(item // self.apart, 8 // self.count)
-        return self.start + group * self.apart + item % self.apart, part * self.count
+        group, part = divmod(item // self.apart, 8 // self.width)
+        return self.start + group * self.apart + item % self.apart, part * self.width
 
     def read(self, blocks: Array, items: int) -> Array:
         """With a byte for each item."""
-        if self.count == self.apart == 1:
+        if self.width == self.apart == 1:
             return np.unpackbits(blocks[:, self.start : self.start + items // 8], axis=1, bitorder="little")
         places, shifts = np.array([self.place(item) for item in range(items)], np.uint8).T
-        return np.asarray((blocks.take(places, axis=1) >> shifts) & ((1 << self.count) - 1))
+        return np.asarray((blocks.take(places, axis=1) >> shifts) & ((1 << self.width) - 1))
 
 
 Scales = Callable[[Array], tuple[Array, Array | None]]  # the steps of blocks, and any offsets
@@ -57,8 +57,8 @@ class Layout:
     @cached_property
     def _places(self) -> Array:
         def place(bits: Bits, item: int) -> tuple[int, ...]:
-            mask = -1 if bits.count == 8 else (1 << bits.count) - 1  # whole bytes keep their sign
-            return *(bits.place(item) if bits.apart >= RUN else (item, 0)), mask, 1 << self.low.count
+            mask = -1 if bits.width == 8 else (1 << bits.width) - 1  # whole bytes keep their sign
+            return *(bits.place(item) if bits.apart >= RUN else (item, 0)), mask, 1 << self.low.width
 
         starts = range(0, self._values, RUN)
         return np.array([[place(bits, item) for item in starts] for bits in (self.low, self.high or self.low)], "i4")
@@ -72,20 +72,19 @@ class Layout:
         sharing = (self._values // RUN // steps.shape[1]).bit_length() - 1
         scales = steps.ravel(), NO_OFFSETS if offsets is None else offsets.ravel(), sharing
         levels = NO_LEVELS if self.levels is None else self.levels
-        highest = self.lowest + (1 << (self.low.count + (self.high.count if self.high else 0))) - 1
+        highest = self.lowest + (1 << (self.low.width + (self.high.width if self.high else 0))) - 1
         lattice = Lattice(levels, self.lowest, highest, *scales) if self.takes_nearest else None
         if self.kind == "NVFP4":
             return Band(partial(kernels.verify_decoding.nvfp4_blocks, blocks, levels, steps.ravel()), lattice)
-        planes = self._plane(self.low, blocks), self._plane(self.high, blocks) if self.high else blocks[:0]
-        return Band(
-            partial(kernels.verify_decoding.blocks, *planes, self._places, levels, self.lowest, *scales), lattice
-        )
+        low, high = self._plane(self.low, blocks), self._plane(self.high, blocks) if self.high else blocks[:0]
+        decode = partial(kernels.verify_decoding.blocks, low, high, self._places, levels, self.lowest, *scales)
+        return Band(decode, lattice)
 
     def _plane(self, bits: Bits, blocks: Array) -> Array:
         """The kernel takes a run's bits from bytes that follow each other."""
         if bits.apart < RUN:
             return bits.read(blocks, self._values)
-        return blocks.view(np.int8) if bits.count == 8 else blocks
+        return blocks.view(np.int8) if bits.width == 8 else blocks
 
 
 def _half(blocks: Array, start: int) -> Array:
@@ -109,7 +108,7 @@ def _q2_k(blocks: Array) -> tuple[Array, Array]:
 
 
 def _six_bits(blocks: Array, low: Bits, high: Bits, count: int) -> Array:
-    return (low.read(blocks, count) | (high.read(blocks, count) << 4)).view(np.int8) - 32
+    return np.asarray((low.read(blocks, count) | (high.read(blocks, count) << 4)).view(np.int8) - 32)
 
 
 def _q3_k(blocks: Array) -> tuple[Array, None]:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -85,9 +86,9 @@ class Tally:
         self.error += _dot(found - expected, found - expected)
 
     def _hold_to(self, expected: Array, found: Array, lattice: tuple[Any, ...]) -> None:
-        if kernels.verify_comparing.misses_nearest(expected, found, *lattice, self._slack, NOWHERE):
-            excess = np.empty((1, *expected.shape), np.float32)
-            kernels.verify_comparing.misses_nearest(expected, found, *lattice, self._slack, excess)
+        misses = partial(kernels.verify_comparing.misses_nearest, expected, found, *lattice)
+        if misses(self._slack, NOWHERE):
+            misses(self._slack, excess := np.empty((1, *expected.shape), np.float32))
             self._mark(self.not_nearest, excess[0] > 0, expected, found)
 
     def _mark(self, outliers: Outliers, marked: Array, expected: Array, found: Array) -> None:
