@@ -131,11 +131,12 @@ class Chooser:
 
 
 def _why_overruled(encoding: Encoding, wanted: ggml.TensorType, flag: str | None, weight: Weight) -> str | None:
-    """--outtype spares 4-bit codes: rounding them again would lose their calibration, and save next to nothing."""
+    """A mix spares 4-bit codes where rounding them again would save next to nothing, and lose their calibration."""
     stored = encoding.native_type
     if flag is None or stored is None or stored in (wanted, fitting(wanted, weight)):
         return None
-    is_spared = flag == "--outtype" and stored.bits <= FOUR_BIT_TYPES
+    saves_little = stored.bits <= FOUR_BIT_TYPES and fitting(wanted, weight).bits >= min(stored.bits, 4)
+    is_spared = flag == "--outtype" and saves_little
     return None if is_spared else f"asked for with {flag}"
 
 

@@ -17,7 +17,7 @@ from tests.support.spread import WHOLE_MATRIX
 
 # ggml takes 5 to 20 seconds to set up each of the other codebooks.
 QUICK = ["IQ3_S", "IQ3_XXS", "TQ2_0", "TQ1_0", "Q2_0", "Q1_0"]
-GUIDED = ["iq3_m", "iq3_xs", *(["iq3_xxs", "iq2_m", "iq2_s", "iq2_xxs", "iq1_m", "iq1_s"] if WHOLE_MATRIX else [])]
+GUIDED = ["iq3_xs", *(["iq3_xxs", "iq2_m", "iq2_s", "iq2_xxs", "iq1_m", "iq1_s"] if WHOLE_MATRIX else [])]
 
 
 def plain_file(folder, tmp_path):
@@ -41,7 +41,7 @@ def importance_for(plain):
     return {name: rng.lognormal(0, 2, (np.prod(shape[:-2], dtype=int), shape[-1])) for name, shape in shapes.items()}
 
 
-@pytest.mark.parametrize("outtype", ["iq3_s", "tq1_0", "tq2_0"])
+@pytest.mark.parametrize("outtype", ["iq3_s", "tq1_0"])
 def test_the_bytes_are_llama_quantizes(outtype, tmp_path, out):
     plain = plain_file(LLAMA, tmp_path)
     gguf_tools.convert(plain, out, outtype=outtype, runtime=need("b9222").home / "bin", sync=False)

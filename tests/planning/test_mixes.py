@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+from itertools import product
 from math import prod
 
 import numpy as np
@@ -56,7 +57,7 @@ def assert_same_types(folder, case, tmp_path):
         if outtype == "q1_0" and any(each.shape[-1] % 128 for each in matrices):
             continue  # llama-quantize has no fallback, and fails
         for guide in None, imatrix:
-            if not (is_in_spread(outtype, f"{case} {bool(guide)}", 6) or (outtype == "q4_k_m" and not guide)):
+            if not (is_in_spread(outtype, f"{case} {bool(guide)}", 16) or (outtype == "q4_k_m" and not guide)):
                 continue
             printed = llama_quantize("--dry-run", *(("--imatrix", guide) if guide else ()), plain, outtype)
             policy = TypePolicy.read(Writing(outtype=outtype, imatrix=guide))
@@ -96,6 +97,11 @@ def test_each_of_its_names_is_taken_and_gives_its_number():
             assert plan.metadata["general.file_type"] == int(number), name
 
 
+def test_four_bit_codes_are_rounded_again_only_for_fewer_bits(out):
+    types = {tensor.name: tensor.type for tensor in gguf_tools.plan(LLAMA, out, outtype="q3_k_m").tensors}
+    assert (types["blk.0.ffn_up.weight"], types["blk.0.ffn_down.weight"]) == ("Q3_K", "NVFP4")
+
+
 def test_an_alias_gives_the_same_plan(out):
     for alias, outtype in ALIASES.items():
         assert gguf_tools.plan(QWEN2, out, outtype=alias) == gguf_tools.plan(QWEN2, out, outtype=outtype)
@@ -103,7 +109,10 @@ def test_an_alias_gives_the_same_plan(out):
 
 @pytest.mark.parametrize(
     ("folder", "outtype"),
-    [(folder, outtype) for folder in (LLAMA, QWEN2, MIXTRAL) for outtype in ("q4_k_m", "q5_k_m", "q6_k", "q4_0")],
+    [
+        *product((LLAMA, QWEN2, MIXTRAL), ("q4_k_m", "q5_k_m", "q6_k", "q4_0")),
+        *((LLAMA, "q2_k"), (LLAMA, "q3_k_m"), (QWEN2, "iq4_xs"), (MIXTRAL, "mxfp4_moe")),
+    ],
     ids=lambda each: getattr(each, "name", each),
 )
 def test_logits_are_about_as_close_as_from_llama_quantize(folder, outtype, tmp_path, out):

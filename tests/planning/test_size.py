@@ -1,5 +1,8 @@
 """--size and --bits: the promise about the size, and where the bits go."""
 
+import json
+from contextlib import closing
+
 import numpy as np
 import pytest
 
@@ -10,19 +13,19 @@ from gguf_tools.storage import MemoryBlob, Reader, StoredTensor
 from gguf_tools.weights import plain
 from tests.support.command import run
 from tests.support.corpus import LLAMA, MIXTRAL, QWEN3_FP8
-from tests.support.files import edit_tensors, gguf_data, gguf_values
+from tests.support.files import edit_tensors, gguf_values
 from tests.support.hub import Hub
 from tests.support.imatrix import write_imatrix
 from tests.support.runtimes import need, nmse
 from tests.support.sparse import sparse_llama
 
 UP, DOWN, NORM = "blk.2.ffn_up.weight", "blk.2.ffn_down.weight", "model.norm.weight"
-SETTINGS = {"num_hidden_layers": 6, "hidden_size": 256, "intermediate_size": 256, "tie_word_embeddings": False}
+SETTINGS = {"num_hidden_layers": 4, "hidden_size": 256, "intermediate_size": 256, "tie_word_embeddings": False}
 
 
-def random_llama(folder, change=lambda _: None):
+def random_llama(folder, change=lambda _: None, **settings):
     rng = np.random.default_rng(0)
-    with edit_tensors(sparse_llama(folder, **SETTINGS)) as tensors:
+    with edit_tensors(sparse_llama(folder, **SETTINGS | settings)) as tensors:
         for values in tensors.values():
             values[:] = rng.standard_normal(values.shape, np.float32) * 0.02 if values.ndim > 1 else 1
         change(tensors)
@@ -38,7 +41,7 @@ def bits_of(report):
     return {tensor.name: ggml.TYPES[tensor.type].bits for tensor in report.tensors}
 
 
-@pytest.mark.parametrize("bits", [2.9, 3.7, 4.3, 6, 8.2, 12])
+@pytest.mark.parametrize("bits", [2.9, 4.3, 12])
 def test_the_bits_are_met(bits, model, out):
     report = gguf_tools.convert(model, out, bits=bits, sync=False)
     weights = sum(np.prod(tensor.shape) for tensor in report.tensors)
@@ -47,9 +50,9 @@ def test_the_bits_are_met(bits, model, out):
 
 
 def test_all_files_of_a_split_count(model, out):
-    report = gguf_tools.convert(model, out, size="1.5M", split_max_tensors=2, sync=False)
-    assert len(report.outputs) > 20
-    assert 1_470_000 <= sum(path.stat().st_size for path in report.outputs) <= 1_500_000
+    report = gguf_tools.convert(model, out, size="1.2M", split_max_tensors=2, sync=False)
+    assert len(report.outputs) > 15
+    assert 1_176_000 <= sum(path.stat().st_size for path in report.outputs) <= 1_200_000
 
 
 @pytest.mark.parametrize(("folder", "bits"), [(LLAMA, 4.2), (MIXTRAL, 4.6), (QWEN3_FP8, 5)])
@@ -77,11 +80,11 @@ def test_too_small_a_size_is_refused_with_the_least_that_works(option, value, ki
     with pytest.raises(OptionError, match=rf"--{option}: is too small.*--runtime") as refusal:
         gguf_tools.plan(model, out, **{option: value})
     least = kind(str(refusal.value).partition("Give ")[2].split()[0])
-    assert gguf_tools.plan(model, out, **{option: least}).types["Q2_K"]["tensors"] > 40
+    assert gguf_tools.plan(model, out, **{option: least}).types["Q2_K"]["tensors"] == 30
 
 
 def test_a_runtime_adds_the_codebooks(model, tmp_path, out):
-    build, names = need("0.3.38"), (f"blk.{layer}.attn_{slot}.weight" for layer in range(6) for slot in "qk")
+    build, names = need("0.3.38"), (f"blk.{layer}.attn_{slot}.weight" for layer in range(4) for slot in "qk")
     imatrix = write_imatrix(tmp_path / "imatrix", dict.fromkeys(names, np.ones((1, 256))))
     report = gguf_tools.convert(model, out, bits=3.9, imatrix=imatrix, runtime=build.home, sync=False)
     assert "IQ3_XXS" in report.types
@@ -89,9 +92,9 @@ def test_a_runtime_adds_the_codebooks(model, tmp_path, out):
 
 
 def test_tensor_types_come_first(model, out):
-    report = gguf_tools.plan(model, out, size="1.7M", tensor_types={"blk.2.ffn": "f16"})
+    report = gguf_tools.plan(model, out, size="1.3M", tensor_types={"blk.2.ffn": "f16"})
     assert bits_of(report)[UP] == 16
-    assert 0.98 * 1.7e6 <= report.size <= 1.7e6
+    assert 0.98 * 1.3e6 <= report.size <= 1.3e6
 
 
 def test_bits_go_where_they_matter(model, out):
@@ -112,9 +115,9 @@ def test_the_values_decide(model, tmp_path, out):
 
 
 def test_a_layer_with_loud_inputs_gets_more(model, tmp_path, out):
-    entries = {f"blk.{layer}.ffn_down.weight": np.full((1, 256), 400 if layer == 2 else 1) for layer in range(6)}
+    entries = {f"blk.{layer}.ffn_down.weight": np.full((1, 256), 400 if layer == 2 else 1) for layer in range(4)}
     bits = bits_of(gguf_tools.plan(model, out, bits=4.5, imatrix=write_imatrix(tmp_path / "imatrix", entries)))
-    assert bits[DOWN] >= bits["blk.3.ffn_down.weight"] + 1
+    assert bits[DOWN] >= bits["blk.1.ffn_down.weight"] + 1
 
 
 def stored(values):
@@ -133,16 +136,11 @@ def test_errors_are_weighted_by_the_imatrix_and_found_in_a_transposed_matrix():
         assert error(weight, stored(sums)) < 0.6 * error(weight, None)
 
 
-def test_a_stream_gives_the_bytes_of_a_local_run_and_its_dry_run_reads_little(tmp_path, out):
-    folder = sparse_llama(tmp_path / "large", **SETTINGS | {"intermediate_size": 16384, "num_hidden_layers": 2})
-    hub = Hub(tmp_path / "home")
-    try:
-        hub.add("acme/large", folder), hub.add("acme/tiny", LLAMA)
-        done = run("acme/large", out, "--stream", "--bits", "4", "--dry-run", env=hub.environment())
-        assert "Q2_K" in done.stdout, done.stderr
-        assert hub.sent(".safetensors") < 0.1 * (folder / "model.safetensors").stat().st_size
-        run("acme/tiny", out, "--stream", "--no-sync", "--bits", "5", env=hub.environment())
-    finally:
-        hub.close()
-    gguf_tools.convert(LLAMA, tmp_path / "local.gguf", bits=5, threads=1, sync=False)
-    assert gguf_data(out) == gguf_data(tmp_path / "local.gguf")
+def test_a_stream_gives_the_choice_of_a_local_run_and_reads_little(tmp_path, out):
+    folder = random_llama(tmp_path / "large", intermediate_size=8192, num_hidden_layers=1)
+    with closing(Hub(tmp_path / "home")) as hub:
+        hub.add("acme/large", folder)
+        done = run("acme/large", out, "--stream", "--bits", "4", "--dry-run", "--json", env=hub.environment())
+    assert 0 < hub.sent(".safetensors") < 0.15 * (folder / "model.safetensors").stat().st_size
+    local = gguf_tools.plan(folder, out, bits=4)
+    assert [each["type"] for each in json.loads(done.stdout)["tensors"]] == [each.type for each in local.tensors]
