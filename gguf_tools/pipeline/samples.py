@@ -31,7 +31,7 @@ class Effort(NamedTuple):
     @classmethod
     def among(cls, tensors: int) -> "Effort":
         count = max(1, tensors)
-        return cls(min(max((1 << 23) // count, 1 << 12), 1 << 16), min(max(2048 // count, 1), 8))
+        return cls(min(max((1 << 23) // count, 1 << 12), 1 << 15), min(max(2048 // count, 1), 8))
 
 
 class Band(NamedTuple):
