@@ -44,6 +44,7 @@ class Traits:
     own_scales: tuple[str, ...] = ()  # parameters in a scale's slot, which every build applies
     turned_modules: tuple[str, ...] = ()  # that its checkpoints store with a row for each input
     is_70b: Callable[["Model"], bool] = lambda _: False  # as llama-quantize's mixes understand it
+    has_own_mixes: bool = False  # llama-quantize makes exceptions for it, as for Falcon
     fallbacks: Sequence[Callable[["Model"], Iterable[Fallback]]] = ()
     needs: Sequence[Need] = ()  # `probe` measures each on a family whose tiny model has it
 

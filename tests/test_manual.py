@@ -40,7 +40,7 @@ def missing_from(text, names):
     return [name for name in names if not re.search(f"`{re.escape(name)}[` (]", text)]
 
 
-@pytest.mark.parametrize("name", ["library", "batch"])
+@pytest.mark.parametrize("name", ["library", "batch", "large-models"])
 def test_the_python_examples(name, tmp_path, monkeypatch):
     build_model(tmp_path / "model", "llama")
     monkeypatch.chdir(tmp_path)

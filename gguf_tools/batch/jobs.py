@@ -1,8 +1,8 @@
 """A batch's jobs and results. Plain data: it pickles, and `to_json` has a format number."""
 
 from collections import Counter
-from dataclasses import dataclass, field
-from typing import Any, Literal, get_args
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, cast, get_args
 
 from gguf_tools.errors import ConversionError
 from gguf_tools.options import Options, PathLike
@@ -23,8 +23,10 @@ class Job:
     place: str | None = field(default=None, compare=False)  # where it is defined, for messages
 
     def __repr__(self) -> str:
-        options = {**self.options, "token": "..."} if "token" in self.options else self.options
-        return f"Job(source={self.source!r}, out={self.out!r}, options={options!r})"
+        return f"Job(source={self.source!r}, out={self.out!r}, options={self.without_token().options!r})"
+
+    def without_token(self) -> "Job":
+        return replace(self, options=cast(Options, {key: each for key, each in self.options.items() if key != "token"}))
 
     def called(self, index: int) -> str:
         return f"job {index + 1}" + (f" ({self.place})" if self.place else "")

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple, cast
 
 from gguf_tools.batch.jobs import Job
 from gguf_tools.errors import OptionError
-from gguf_tools.options import PATH_OPTIONS, Options, is_hub_id, is_template, is_url, parse_outputs, split_weight
+from gguf_tools.options import PATH_OPTIONS, Options, is_template, parse_outputs, split_weight
+from gguf_tools.sources.hub.names import is_on_hub
 from gguf_tools.storage import Folder
 
 Table = dict[str, Any]
@@ -98,7 +99,7 @@ def _may_be_no_path(key: str, value: str, folder: Path) -> bool:
     if key == "chat_template":
         return is_template(value)
     return key in ("target", "runtime") or (
-        key in ("source", "tokenizer", "base", "adapters") and (is_hub_id(value, folder) or is_url(value, folder))
+        key in ("source", "tokenizer", "base", "adapters") and is_on_hub(value, folder)
     )
 
 

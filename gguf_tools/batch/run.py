@@ -44,7 +44,7 @@ class Batch:
             with Processes(self.workers) as processes:
                 self._plan(jobs, processes)
                 if not dry_run:
-                    self._write(processes)
+                    self._write(jobs, processes)
         finally:
             for number in self.sizes:
                 if self.results[number].status == "planned":
@@ -74,7 +74,7 @@ class Batch:
                     result = replace(result, status="failed", error=error)
             self._record(number, result)
 
-    def _write(self, processes: Processes) -> None:
+    def _write(self, jobs: Sequence[Job], processes: Processes) -> None:
         due = {number: result for number, result in self.results.items() if result.status == "planned"}
         self.sizes = {number: sum(report.size for report in _reports(result)) for number, result in due.items()}
         self.written = dict.fromkeys(due, 0)
@@ -83,7 +83,7 @@ class Batch:
             if due and not isinstance(self.executor, ThreadPoolExecutor | None):
                 with suppress(OutputError):  # the workers may be able to write where we cannot
                     lease = held.enter_context(lease_beside(_paths(due[min(due)])[0]))
-            groups = _by_source({number: result.job for number, result in due.items()})
+            groups = _by_source({number: jobs[number] for number in due})
             for number, result in held.enter_context(closing(self._round(groups, processes, True, lease))):
                 if result.report is None:
                     self._clear(due[number])
@@ -149,7 +149,7 @@ class Batch:
             first, *others = error.args or ("",)
             named = type(error)(f"{result.job.called(number)}: {first}", *others, code=error.code)
             result = replace(result, error=named)
-        self.results[number] = result
+        result = self.results[number] = replace(result, job=result.job.without_token())
         if self.finished and result.status != "planned":
             self.finished(result)
 

@@ -46,6 +46,7 @@ def write_cards(outputs: Sequence[Output], reports: Sequence[Report], running: R
             beside = (each for each in (report, report.projector) if each and each.outputs[0].parent.samefile(folder))
             folders.setdefault(folder, []).extend(beside)
     source = outputs[0].source
+    repo = None if source.model.from_gguf else source.folder.repo  # a repository of GGUF files is no base model
     for folder, listed in folders.items():
         with as_output_errors(folder / SUMS):
             sums = _checksums([path for each in listed for path in each.outputs], running, watch)
@@ -53,7 +54,7 @@ def write_cards(outputs: Sequence[Output], reports: Sequence[Report], running: R
                 sums = {name: old for old, name in SUM.findall(_read(folder / SUMS))} | sums
                 present = sorted(name for name in sums if (folder / name).is_file())
                 write_text(folder / SUMS, "".join(f"{sums[name]}  {name}\n" for name in present))
-                page = _read(folder / README).strip() or readme.new_page(source.card, source.folder.repo)
+                page = _read(folder / README).strip() or readme.new_page(source.card, repo)
                 write_text(folder / README, readme.with_files(page, listed, present))
 
 

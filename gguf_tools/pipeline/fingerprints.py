@@ -37,7 +37,7 @@ def fingerprint(output: Output) -> str:
     files = [shard for shard in output.source.shards if isinstance(shard, LocalFile)]
     files += [LocalFile(Path(output.writing.imatrix))] if output.writing.imatrix else []
     facts = {
-        "source": [_description(output.source), output.reading.hub.subfolder, *_samples(files)],
+        "source": [_description(output.source), *_samples(files)],
         "headers": [_digest(layout.header) for layout in output.layouts],  # with our version, and every type
         "methods": [tensor.method for tensor in output.plan.tensors],
     }
@@ -57,7 +57,7 @@ def _description(source: Source) -> list[object]:
     folder = source.folder
     configs = [name for name in sorted(folder.files) if name.endswith(("config.json", "params.json"))]
     return [
-        folder.revision,
+        (folder.revision, folder.subfolder),
         [_digest(folder.read_bytes(name)) for name in configs if isinstance(folder.files[name], LocalFile)],
         [(adapter.folder.revision, adapter.config.values, adapter.share) for adapter in source.adapters],
     ]
@@ -74,8 +74,7 @@ def _samples(files: Sequence[LocalFile]) -> Iterator[str]:
 def _telling(choices: Reading | Writing) -> dict[str, Any]:
     """Streaming changes no byte, and a path has many spellings: the headers and the inputs show what it led to."""
     silent = *PATH_OPTIONS, "stream", "hub", "mmproj", "adapters"
-    told = {key: value for key, value in vars(choices).items() if key not in silent}
-    return told | ({"subfolder": choices.hub.subfolder} if isinstance(choices, Reading) else {})
+    return {key: value for key, value in vars(choices).items() if key not in silent}
 
 
 def _states(paths: Sequence[Path]) -> list[tuple[int, int, int]]:

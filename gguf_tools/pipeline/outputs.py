@@ -5,9 +5,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from gguf_tools.options import Reading, Writable, Writing
-from gguf_tools.output import Layout, lay_out
+from gguf_tools.output import Layout
 from gguf_tools.output.losses import Losses, added_error, weight_error
 from gguf_tools.output.peaks import beyond_f16
+from gguf_tools.pipeline.layouts import layouts_of
 from gguf_tools.pipeline.source import Source
 from gguf_tools.planning import Plan, PlannedTensor
 from gguf_tools.planning.projector import wider_than_f16
@@ -96,10 +97,6 @@ class Output:
 
 def all_files(outputs: Sequence[Output]) -> dict[Path, Layout]:
     return {path: layout for output in outputs for path, layout in output.files.items()}
-
-
-def layouts_of(plan: Plan, writing: Writing) -> tuple[Layout, ...]:
-    return lay_out(plan.metadata | {"gguf_tools.target": plan.target}, plan.tensors, writing)
 
 
 def _tensor_report(tensor: PlannedTensor, losses: Losses) -> TensorReport:

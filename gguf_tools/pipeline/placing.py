@@ -11,7 +11,8 @@ from gguf_tools.metadata.card import Card
 from gguf_tools.options import Choices, PathLike, Reading, Writable, Writing, named_paths
 from gguf_tools.output import check_destination, split_paths
 from gguf_tools.output.destination import is_input
-from gguf_tools.pipeline.outputs import Output, layouts_of
+from gguf_tools.pipeline.layouts import layouts_of
+from gguf_tools.pipeline.outputs import Output
 from gguf_tools.pipeline.source import Plans, Source
 from gguf_tools.planning import Plan
 from gguf_tools.storage import LocalFile

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from gguf_tools.collector import rare_collections
 from gguf_tools.errors import OptionError
-from gguf_tools.options import InMemory, PathLike, Reading, Running, is_hub_id, is_url
+from gguf_tools.options import InMemory, PathLike, Reading, Running
 from gguf_tools.pipeline.cards import check_cards
 from gguf_tools.pipeline.outputs import Output
 from gguf_tools.pipeline.parts import share_of
@@ -12,13 +13,15 @@ from gguf_tools.pipeline.placing import Request, check_apart, place
 from gguf_tools.pipeline.reading import read_source
 from gguf_tools.planning import TypePolicy
 from gguf_tools.progress import Watch
+from gguf_tools.sources.hub.names import hub_name
 
 
+@rare_collections()
 def plan_outputs(
     source: PathLike | InMemory, reading: Reading, requests: Sequence[Request], running: Running, watch: Watch
 ) -> list[Output]:
     _check_running(source, requests, running)
-    if (running.part or running.executor) and isinstance(source, str) and (is_hub_id(source) or is_url(source)):
+    if (running.part or running.executor) and hub_name(source, reading.hub):
         reading = replace(reading, stream=True)  # a shard holds more than a part needs
     policies = [TypePolicy.read(request.writing) for request in requests]
     opened = watch.wait_for(read_source, source, reading)  # headers only: open, recognize, map

@@ -149,7 +149,7 @@ def _exceptions(model: Model, names: list[str], outtype: str, has_imatrix: bool)
     by_role: dict[str | None, list[str]] = defaultdict(list)
     for name in sorted(names, key=lambda name: (layer_of(name), name)):
         by_role[role_of(name, model)].append(name)
-    layers, experts, is_falcon = model.count("block_count"), model.count("expert_count"), model.architecture == "falcon"
+    layers, experts, is_falcon = model.count("block_count"), model.count("expert_count"), model.traits.has_own_mixes
     facts = _group(model), experts, model.traits.is_70b(model), is_falcon, has_imatrix
     kinds = {}
     for role, rules in RULES.items():

@@ -7,22 +7,23 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarking import conversions, extremes, presenting
+from benchmarking import conversions, extremes, presenting, resuming, verifying
 from benchmarking.timing import elsewhere
 
-PARTS = "conversions", "extremes", "kernels"
+PARTS = "conversions", "verifying", "resuming", "parts", "extremes", "kernels"
 
 
 def parse():
     parser = argparse.ArgumentParser(prog="scripts/benchmark", description=__doc__)
     parser.add_argument("--peer", type=Path, metavar="PATH", help="convert_hf_to_gguf.py, or the llama.cpp that has it")
     parser.add_argument(
-        "--quantize", type=Path, metavar="PATH", help="llama-quantize, which follows the peer for Q4_K_M"
+        "--quantize", type=Path, metavar="PATH", help="llama-quantize, which follows the peer for K-quants"
     )
     parser.add_argument("--parts", nargs="*", choices=PARTS, default=PARTS)
     parser.add_argument("--only", default="", metavar="REGEX", help=f"among {'; '.join(conversions.WORKLOADS)}")
     parser.add_argument("--runs", type=int, default=5)
     parser.add_argument("--slow-runs", type=int, default=3, help="of the peer, and of synced and cold runs")
+    parser.add_argument("--scale", type=float, default=1, help="of the workloads' numbers of layers")
     parser.add_argument("--work", type=Path, metavar="DIR", help="on the disk to measure, with 15 GB free")
     parser.add_argument("--json", type=Path, metavar="FILE", help="keeps the results; those already in it are updated")
     parser.add_argument("--chart", type=Path, metavar="FILE")
@@ -35,7 +36,11 @@ def parse():
 def measure(part, settings):
     if part == "conversions":
         return conversions.measure(settings, [name for name in conversions.WORKLOADS if re.search(settings.only, name)])
-    return extremes.measure(settings) if part == "extremes" else elsewhere("throughput.measure").items()
+    if part in ("parts", "kernels"):  # which need much memory
+        return (
+            elsewhere("parts.measure", settings.work) if part == "parts" else elsewhere("throughput.measure")
+        ).items()
+    return {"verifying": verifying, "resuming": resuming, "extremes": extremes}[part].measure(settings)
 
 
 def main():

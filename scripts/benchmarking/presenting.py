@@ -38,6 +38,17 @@ def tables(results):
             if "ours synced" in of
         ],
     )
+    yield from _table(
+        ["Workload", "Converting (CPU s)", "`verify` (CPU s)", "Ratio"],
+        [
+            [name, f"{of['convert']['cpu']:.2f}", f"{of['verify']['cpu']:.2f}", _ratio(of, "verify", "convert", "cpu")]
+            for name, of in results.get("verifying", {}).items()
+        ],
+    )
+    for cases in (results.get(part, {}) for part in ("resuming", "parts")):
+        times = [of["median"] for of in cases.values()]
+        rows = [[name, _time(of), f"{of['median'] / times[0]:.2f}"] for name, of in cases.items()]
+        yield from _table(["Case", "Seconds", "Of the first"], rows)
     yield from _table(["Case", "Seconds", "MB"], [[name, _time(of), _memory(of)] for name, of in extremes.items()])
     yield from _table(["Kernel", "Billion weights a second"], [[name, f"{rate:.3g}"] for name, rate in kernels.items()])
 
@@ -84,5 +95,5 @@ def _memory(of):
     return "–" if of is None else f"{of['megabytes']:,.0f}"
 
 
-def _ratio(of, first, second):
-    return f"{of[first]['median'] / of[second]['median']:.2f}" if first in of else "–"
+def _ratio(of, first, second, key="median"):
+    return f"{of[first][key] / of[second][key]:.2f}" if first in of else "–"

@@ -23,18 +23,21 @@ class Contender:
     environment: dict[str, str] = field(default_factory=dict)
     before: object = None  # called before each run
     seconds: list[float] = field(default_factory=list)
+    cpu_seconds: list[float] = field(default_factory=list)
     megabytes: list[float] = field(default_factory=list)
 
     def run(self):
         if self.before:
             self.before()
-        steps = [_run(command, self.environment) for command in self.commands]
-        self.seconds.append(sum(seconds for seconds, _ in steps))
-        self.megabytes.append(max(megabytes for _, megabytes in steps))
+        seconds, cpu_seconds, megabytes = zip(*(_run(each, self.environment) for each in self.commands), strict=True)
+        self.seconds.append(sum(seconds))
+        self.cpu_seconds.append(sum(cpu_seconds))
+        self.megabytes.append(max(megabytes))
 
     def result(self):
         low, median, high = min(self.seconds), statistics.median(self.seconds), max(self.seconds)
-        return {"runs": len(self.seconds), "median": median, "low": low, "high": high, "megabytes": max(self.megabytes)}
+        times = {"median": median, "low": low, "high": high, "cpu": statistics.median(self.cpu_seconds)}
+        return {"runs": len(self.seconds), **times, "megabytes": max(self.megabytes)}
 
 
 def race(contenders, outputs):
@@ -82,4 +85,4 @@ def _run(command, environment):
         if status:
             log.seek(0)
             sys.exit(f"{' '.join(map(str, command))} failed:\n{log.read()[-2000:].decode(errors='replace')}")
-    return seconds, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
+    return seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6

@@ -37,6 +37,8 @@ SHAPES = {
     # Its embedding is one tensor of 4 GB.
     "wide": QWEN3_8B
     | {"hidden_size": 40960, "intermediate_size": 256, "num_attention_heads": 8, "tie_word_embeddings": True},
+    "narrow": QWEN3_8B
+    | {"hidden_size": 1024, "intermediate_size": 4096, "num_attention_heads": 8, "tie_word_embeddings": True},
     "tiny": QWEN3_8B | {"hidden_size": 64, "intermediate_size": 64, "tie_word_embeddings": True},
 }
 FP8_CONFIG = {"quant_method": "fp8", "fmt": "e4m3", "activation_scheme": "dynamic", "weight_block_size": [128, 128]}

@@ -150,7 +150,7 @@ def test_no_report_stamp_or_file_has_the_token(served, tmp_path, out):
     with ThreadPoolExecutor(1) as executor:
         report = gguf_tools.convert_many(jobs, executor=executor, sync=False)
     assert [result.status for result in report.results] == ["converted", "failed"]
-    assert TOKEN not in report.to_json()
+    assert TOKEN not in report.to_json() + repr(report) + str(pickle.dumps(report))
     assert any(tmp_path.glob(".*.stamp"))
     assert not any(TOKEN.encode() in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
 

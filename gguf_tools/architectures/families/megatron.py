@@ -17,6 +17,7 @@ from gguf_tools.architectures.parts.fused_attention import FusedAttention, Store
 from gguf_tools.architectures.parts.general import PARALLEL_NORM, PRE_NORMS, ByLayer, Fixed, Keys, Norms
 from gguf_tools.architectures.parts.part import Network, flag
 from gguf_tools.architectures.parts.rope import Rotary
+from gguf_tools.model import Traits
 from gguf_tools.storage import Settings
 
 ATTENTION = FusedAttention(
@@ -88,6 +89,7 @@ FALCON = BLOOM.variant(
     ["FalconForCausalLM", "RWForCausalLM"],
     ["falcon", "RefinedWeb", "RefinedWebModel"],
     architecture="falcon",
+    traits=Traits(has_own_mixes=True),
     spellings={
         "hidden_act": "activation",
         "intermediate_size": "ffn_hidden_size",
