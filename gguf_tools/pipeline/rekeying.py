@@ -13,7 +13,7 @@ from gguf_tools.options import Running
 from gguf_tools.output import check_destination, split_paths
 from gguf_tools.output.destination import check_room, make_folder, unwritable
 from gguf_tools.output.partial import PartialFiles
-from gguf_tools.pipeline.conversion import STREAMING_THREADS
+from gguf_tools.pipeline.writing import STREAMING_THREADS
 from gguf_tools.progress import Watch, on_threads
 from gguf_tools.sources.gguf_files import GgufFile
 from gguf_tools.sources.hub.fetching import Remote, download
