@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 def metadata(
     file: Annotated[str, Argument(metavar="FILE", help="A GGUF file, here or on the hub; of a split, any part.")],
-    key: Annotated[str | None, Argument(metavar="[KEY]", help="Print this key's value in full.")] = None,
+    key: Annotated[str | None, Argument(metavar="KEY", help="Print this key's value in full.")] = None,
     assignments: Annotated[
         list[str] | None,
         Option("--set", metavar="KEY=VALUE", help="Change or add a key; KEY:TYPE=VALUE gives a type. Repeatable."),

@@ -93,7 +93,7 @@ def _assigned(assignment: str, keys: Keys) -> tuple[str, Packed]:
 def _type_of_new(key: str, text: str, keys: Keys) -> str:
     known = [kind for pattern, kind in TYPES_BY_NAME.items() if re.fullmatch(pattern, key)]
     if key in FACTS:
-        known.append(next(kind for word, kind in CARD_TYPES.items() if word in str(FACTS[key].type)))
+        known += [kind for word, kind in CARD_TYPES.items() if word in str(FACTS[key].type)]
     if known:
         return known[0]
     kind = guess_type(text)

@@ -21,7 +21,7 @@ from gguf_tools.sources.local import CACHED_REPO
 from gguf_tools.storage import LocalFile, Reader
 from gguf_tools.storage.reader import is_remote
 
-STEP, REMOTE_STEP = 1 << 20, 8 << 20  # the one stays in the processor's cache, and the other is worth a request
+STEP, REMOTE_STEP = 256 << 10, 8 << 20  # the one stays in the processor's cache, and the other is worth a request
 
 
 def destinations(file: GgufFile, output: str | None) -> tuple[Path, ...]:
@@ -73,19 +73,20 @@ def write_with_keys(
 
 def _copy_data(part: FileHeader, files: PartialFiles, index: int, start: int, watch: Watch) -> None:
     threads, step = (STREAMING_THREADS, REMOTE_STEP) if is_remote(part.blob) else (1, STEP)
-    size, copied = part.blob.size - part.data_start, list[int]()
+    size, reached = part.blob.size - part.data_start, 0
 
     def work(offsets: Iterator[int], stop: threading.Event) -> None:
+        nonlocal reached
         buffer = memoryview(bytearray(step))
         with Reader() as reader, files.writer(index) as write:
             while not stop.is_set() and (offset := next(offsets, None)) is not None:
                 data = buffer[: size - offset]
                 reader.fill(part.blob, part.data_start + offset, data)
                 write(start + offset, data)
-                copied.append(len(data))
+                reached = max(reached, offset + len(data))
 
     def report() -> None:
-        watch.tick(start + sum(copied), start + size)
+        watch.tick(start + reached, start + size)
 
     on_threads(partial(work, iter(range(0, size, step))), threads, report)
 

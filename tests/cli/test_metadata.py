@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import gguf_tools
+from gguf_tools.gguf_file import pack_header
 from gguf_tools.output.partial import PartialFiles
 from tests.support.command import COMMAND
 from tests.support.corpus import LLAMA
@@ -136,6 +137,7 @@ def test_a_new_key_gets_its_type_from_its_name_or_its_value(file):
         "general.sampling.top_k=40": "INT32",
         "llama.rope.scaling.factor:f32=4": "FLOAT32",
         "llama.block_count:u64=2": "UINT64",
+        'general.datasets=["a"]': "STRING",
         "a.flag=True": "BOOL",
         "a.count=3": "UINT32",
         "a.debt=-3": "INT32",
@@ -193,6 +195,15 @@ def test_of_a_split_only_the_first_part_changes_and_a_copy_has_them_all(original
     assert [path.read_bytes() for path in copies] == [path.read_bytes() for path in others]
     assert (runtime.stops(first) - runtime.stops(new), runtime.stops(new) - runtime.stops(first)) == ({40}, {41})
     assert np.array_equal(runtime.logits(new, IDS), runtime.logits(original, IDS))
+
+
+def test_parts_of_different_runs_are_refused(tmp_path):
+    for number in 1, 2:
+        keys = {"split.count": np.uint16(2), "split.fingerprint": f"run {number}"}
+        (part := tmp_path / f"a-0000{number}-of-00002.gguf").write_bytes(pack_header(keys, []))
+    with pytest.raises(gguf_tools.SourceError, match="different revisions or options") as caught:
+        gguf_tools.inspect(part)
+    assert caught.value.code == "parts_differ"
 
 
 @pytest.mark.parametrize("cause", ["No space left", "changed while it was being read"])

@@ -10,6 +10,7 @@ from tests.support.corpus import LLAMA
 from tests.support.files import gguf_data, gguf_metadata
 from tests.support.hub import TOKEN
 from tests.support.in_process import run_here
+from tests.support.made import adapter_and_base
 from tests.support.runtimes import PASSING_NMSE, error_against_fixture, promised
 
 WHOLE, PART = "tiny.gguf", "in parts/tiny-00002-of-00003.gguf"
@@ -61,6 +62,18 @@ def test_a_repair_is_that_of_the_downloaded_file(served, commit, files, tmp_path
     if not stream:
         with served.in_this_process(HF_HUB_OFFLINE="1"):
             assert gguf_tools.convert(source, local, sync=False).output.read_bytes() == out.read_bytes()
+
+
+def test_of_an_adapters_base_only_the_header_is_fetched(served, tmp_path, out):
+    adapter, base = adapter_and_base("plain")
+    (folder := tmp_path / "base").mkdir()
+    file = gguf_tools.convert(base, folder / WHOLE, sync=False).output
+    served.add("acme/base", folder)
+    gguf_tools.convert(adapter, out, base=f"acme/base/{WHOLE}", sync=False)
+    assert gguf_data(out) == gguf_data(gguf_tools.convert(adapter, tmp_path / "local.gguf", base=file).output)
+    assert gguf_tools.inspect(out, base=f"acme/base/{WHOLE}").misfits == ()
+    assert served.sent(".gguf") < file.stat().st_size / 4
+    assert not served.home.exists()
 
 
 def test_a_file_that_arrives_damaged_is_neither_repaired_nor_given_new_keys(served, commit, out):
