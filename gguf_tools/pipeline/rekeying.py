@@ -11,7 +11,7 @@ from gguf_tools.gguf_file import MAGIC, FileHeader, Packed
 from gguf_tools.gguf_file.parts import PART
 from gguf_tools.options import Running
 from gguf_tools.output import check_destination, split_paths
-from gguf_tools.output.destination import check_room, make_folder, unwritable
+from gguf_tools.output.destination import as_output_errors, check_room, make_folder
 from gguf_tools.output.partial import PartialFiles
 from gguf_tools.pipeline.writing import STREAMING_THREADS
 from gguf_tools.progress import Watch, on_threads
@@ -51,7 +51,7 @@ def write_with_keys(
     parts = file.parts[: len(paths)]
     headers = [part.with_keys(part.metadata if index else keys) for index, part in enumerate(parts)]
     sizes = [len(header) + part.blob.size - part.data_start for header, part in zip(headers, parts, strict=True)]
-    try:
+    with as_output_errors(paths[0]):
         if downloads := [blob for blob in file.blobs if isinstance(blob, Remote) and blob.keep]:
             check_room(dict(zip(paths, sizes, strict=True)))
             with watch.stage("Downloading", 0, sum(blob.size for blob in downloads)) as stage:
@@ -67,8 +67,6 @@ def write_with_keys(
             for index in reversed(range(len(parts))):
                 files.put(index, 0, MAGIC)
             files.commit()
-    except OSError as error:
-        raise unwritable(paths[0], error) from error
 
 
 def _copy_data(part: FileHeader, files: PartialFiles, index: int, start: int, watch: Watch) -> None:
