@@ -55,9 +55,8 @@ class Batch:
         if min(self.workers, 1 if self.threads is None else self.threads) < 1:
             raise OptionError("workers and threads: cannot be fewer than 1. Give more.")
         for job in jobs:
-            if not isinstance(job, Job) or not all(
-                isinstance(p, str | os.PathLike) for p in (job.source, job.out or "")
-            ):
+            is_job = isinstance(job, Job) and isinstance(job.options, Mapping)
+            if not is_job or not all(isinstance(path, str | os.PathLike) for path in (job.source, job.out or "")):
                 raise OptionError(f"jobs: has {job!r:.200}. Give Job(source, out, options), with paths or hub ids.")
 
     def _plan(self, jobs: Sequence[Job], processes: Processes) -> None:

@@ -65,7 +65,7 @@ def _row(report: Report) -> str:
         f"[{_escaped(name)}](./{quote(name, safe='')})" + (f", in {count} parts" if count > 1 else ""),
         _escaped(report.file_type),
         in_bytes(report.size),
-        "not measured" if error is None else f"{error:.2g}",
+        f"{error or 0:.2g}",
         _escaped(builds_from(report.oldest_build)),
     )
     return f"| {' | '.join(cells)} |"

@@ -32,7 +32,7 @@ def added_error(tensor: PlannedTensor, loss: Loss | None) -> float | None:
 
 
 def weight_error(tensors: Iterable[PlannedTensor], losses: Mapping[str, Loss | None]) -> float | None:
-    """The root mean square of the error over that of the values, in the tensors that were rounded."""
+    """The root mean square of the error over that of the values, in the tensors that were rounded, if any."""
     total = Loss(0, 0)
     for tensor in tensors:
         if tensor.method is Method.KEPT or tensor.type == ggml.F32:
@@ -41,7 +41,7 @@ def weight_error(tensors: Iterable[PlannedTensor], losses: Mapping[str, Loss | N
             total = total.plus(loss)
         elif tensor.method is not Method.CARRIED:  # which reports nothing if it loses nothing
             return None
-    return float(_nmse(total) ** 0.5)
+    return float(_nmse(total) ** 0.5) if total.energy else None
 
 
 def _nmse(loss: Loss) -> float:
