@@ -86,6 +86,16 @@ class CancelledError(ConversionError):
     code: Code = "cancelled"
 
 
+@contextmanager
+def dispensable() -> Iterator[None]:
+    """Passes over a file that cannot be read; but not if it may be next time, or the output would depend on luck."""
+    try:
+        yield
+    except SourceError as error:
+        if error.retryable:
+            raise
+
+
 class Problems:
     """Collects errors, to raise them as one in which those that differ only in their numbers share a line."""
 

@@ -1,10 +1,9 @@
 """What the config says about quantization. Tensors speak for themselves, so this is only what they cannot tell."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from gguf_tools.errors import SourceError, some_of
+from gguf_tools.errors import dispensable, some_of
 from gguf_tools.schemes import foreign
 from gguf_tools.schemes.foreign import CONVERT_THE_ORIGINAL, refuse_run_time_rotations
 from gguf_tools.storage import FLOATS, Folder, Settings, StoredTensor
@@ -80,7 +79,7 @@ def read_quantization_config(
 
     declared = _read_method(settings, method)
     modelopt = Settings({}, "")
-    with suppress(SourceError):  # nothing in it is needed
+    with dispensable():
         modelopt = folder.read_settings("hf_quant_config.json").section("quantization")
     refuse_run_time_rotations(modelopt)
     if unknown := [*unknown_keys(settings), *unknown_keys(modelopt)]:
