@@ -3,6 +3,7 @@
 import os
 import re
 import unicodedata
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ import gguf
 import numpy as np
 import yaml
 
-from gguf_tools.errors import SourceError
+from gguf_tools.errors import dispensable
 from gguf_tools.gguf_file import Metadata
 from gguf_tools.model import Model
 from gguf_tools.storage import Folder, Settings
@@ -88,14 +89,12 @@ def _size(model: Model) -> tuple[int, str]:
 
 def _front_matter(folder: Folder) -> dict[str, Any]:
     """Its texts and lists of texts. A card that cannot be read is no reason to stop."""
-    try:
-        found = (
-            FRONT_MATTER.match(folder.read_text("README.md")[:LONGEST_FRONT_MATTER]) if "README.md" in folder else None
-        )
-        # This loader builds only texts, lists and mappings, so the language `no` stays a word.
-        content = yaml.load(found[1], yaml.BaseLoader) if found else None
-    except (SourceError, yaml.YAMLError, RecursionError, ValueError):
-        return {}
+    content = None
+    with dispensable(), suppress(yaml.YAMLError, RecursionError, ValueError):
+        text = folder.read_text("README.md") if "README.md" in folder else ""
+        if found := FRONT_MATTER.match(text[:LONGEST_FRONT_MATTER]):
+            # This loader builds only texts, lists and mappings, so the language `no` stays a word.
+            content = yaml.load(found[1], yaml.BaseLoader)
     card: dict[str, Any] = {}
     for key, value in content.items() if isinstance(content, dict) else ():
         texts = [

@@ -1,6 +1,7 @@
 """What is learned of one matrix by comparing it, band after band."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -86,7 +87,7 @@ class Tally:
         self.error += _dot(found - expected, found - expected)
 
     def _hold_to(self, expected: Array, found: Array, lattice: tuple[Any, ...]) -> None:
-        misses = partial(kernels.verify_comparing.misses_nearest, expected, found, *lattice)
+        misses: Callable[..., bool] = partial(kernels.verify_comparing.misses_nearest, expected, found, *lattice)
         if misses(self._slack, NOWHERE):
             misses(self._slack, excess := np.empty((1, *expected.shape), np.float32))
             self._mark(self.not_nearest, excess[0] > 0, expected, found)
