@@ -83,7 +83,7 @@ class _Work:
 
     def _round(self, levels: Levels) -> tuple[float, float]:
         if len(levels.uneven):
-            return kernels.codes.uneven(self.sub_blocks, self.lines, self.codes, levels.uneven)
+            return kernels.codes.uneven(self.sub_blocks, self.lines, self.codes, levels.lowest, levels.uneven)
         return kernels.codes.even(self.sub_blocks, self.lines, self.codes, levels.lowest, levels.highest)
 
 

@@ -5,7 +5,7 @@ back values that are already on a type's levels.
 """
 
 from collections.abc import Iterable
-from itertools import product
+from itertools import pairwise, product
 from typing import Any, NamedTuple
 
 import gguf
@@ -20,7 +20,7 @@ class Levels(NamedTuple):
 
     lowest: np.float32
     highest: np.float32
-    uneven: Array  # all of them, unless they are the whole numbers between
+    uneven: Array  # each border and the level above it, unless the levels are the whole numbers between
 
 
 class Symmetric(NamedTuple):
@@ -72,7 +72,8 @@ def _table(*rows: Any) -> Array:
 
 
 def _levels(lowest: int, highest: int, uneven: Iterable[int] = ()) -> Levels:
-    return Levels(np.float32(lowest), np.float32(highest), _table(*uneven))
+    borders = _table(*(((below + above) / 2, above) for below, above in pairwise(uneven)))
+    return Levels(np.float32(lowest), np.float32(highest), borders.reshape(-1, 2))
 
 
 _IQ4 = _levels(-127, 113, gguf.quants.IQ4_NL.kvalues)

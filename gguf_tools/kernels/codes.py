@@ -29,15 +29,15 @@ def even(sub_blocks: Array, lines: Array, codes: Array, lowest: float32, highest
 
 
 @kernel
-def uneven(sub_blocks: Array, lines: Array, codes: Array, levels: Array) -> tuple[float, float]:
-    """For sub-blocks of 32, and levels in rising order."""
+def uneven(sub_blocks: Array, lines: Array, codes: Array, lowest: float32, borders: Array) -> tuple[float, float]:
+    """For sub-blocks of 32. A row has a border, and the level above it."""
     error = energy = everywhere(0)
     for run in range(sub_blocks.size // RUN):
-        value, code, level = load(sub_blocks, RUN * run), everywhere(0), everywhere(levels[0])
-        half_steps = (value + value) * lines[1, run >> 1]
-        for k in range(1, len(levels)):
-            is_above = half_steps > levels[k - 1] + levels[k]
-            code, level = where(is_above, code + 1, code), where(is_above, levels[k], level)
+        value, code, level = load(sub_blocks, RUN * run), everywhere(0), everywhere(lowest)
+        steps = value * lines[1, run >> 1]
+        for k in range(len(borders)):
+            is_above = steps > borders[k, 0]
+            code, level = where(is_above, code + 1, code), where(is_above, borders[k, 1], level)
         store(codes, RUN * run, convert(convert(code, int32), uint8))
         miss = value - level * lines[0, run >> 1]
         error, energy = error + miss * miss, energy + value * value

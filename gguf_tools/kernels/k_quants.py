@@ -107,7 +107,7 @@ def q6_k(
     usual: float32,
     trials: int,
 ) -> None:
-    """Tries the smallest multiples that clip no value: a block's largest starts from `usual`. Codes are -32 to 31."""
+    """Tries the smallest multiples that hardly clip, for levels from -32 to 31. A block's largest is near `usual`."""
     for first in range(0, len(sub_blocks), LANES):
         low, high = fill_tile(sub_blocks, first, importance, favour, values, roots)
         peak, opposite = greater(0 - low, high), lesser(0 - low, high)

@@ -103,10 +103,10 @@ def store_line(lines: Array, first: int, scale: Vector, offset: Vector) -> None:
 
 @inlined
 def level_of(steps: Vector, lowest: float32, highest: float32, uneven: Array) -> Vector:
-    """The nearest level. They are the whole numbers in this range, unless `uneven` lists them."""
+    """The nearest level: a whole number in this range, unless `uneven` has rows of a border and the level above."""
     if not len(uneven):
         return nearest(lesser(greater(steps, lowest), highest))
     level = everywhere(lowest)
-    for k in range(1, len(uneven)):
-        level = where(steps + steps > uneven[k - 1] + uneven[k], uneven[k], level)
+    for k in range(len(uneven)):
+        level = where(steps > uneven[k, 0], uneven[k, 1], level)
     return level

@@ -6,7 +6,8 @@ so results are the same on every machine.
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import cache
 from typing import Any
 
 from llvmlite import ir
@@ -36,8 +37,13 @@ class _Type(types.Type):  # type: ignore[misc]
 register_model(_Type)(lambda manager, kind: models.PrimitiveModel(manager, kind, kind.native))
 
 
-def _shuffle(builder: Any, first: Any, second: Any, order: Any) -> Any:
-    return builder.shuffle_vector(first, second, ir.VectorType(INDEX, len(order))([INDEX(place) for place in order]))
+@cache  # llvmlite is slow to build a constant, and to print it
+def _indices(order: tuple[int, ...]) -> Any:
+    return ir.VectorType(INDEX, len(order))([INDEX(place) for place in order] if any(order) else None)
+
+
+def _shuffle(builder: Any, first: Any, second: Any, order: Iterable[int]) -> Any:
+    return builder.shuffle_vector(first, second, _indices(tuple(order)))
 
 
 def _halves(builder: Any, value: Any) -> list[Any]:
@@ -185,7 +191,7 @@ def _high_product(_: Any, left: Any, right: Any) -> Any:
 
     def emit(context: Any, builder: Any, one: Any, two: Any) -> Any:
         products = _wide_products(builder, one, _as_vector(context, builder, two, right, left))
-        return builder.trunc(builder.lshr(products, products.type([16] * left.count)), one.type)
+        return builder.trunc(builder.lshr(products, _indices((16,) * left.count)), one.type)
 
     return _typed(left, (left, right), emit)
 

@@ -1,6 +1,7 @@
 """The searched types, beside ggml's own quantizers, and decoded by the gguf package."""
 
 import ctypes
+import zlib
 
 import gguf
 import numpy as np
@@ -85,6 +86,20 @@ def test_rows_stay_as_they_were_and_come_out_as_each_would_alone(name):
     together = ours(name, values, importance)[0]
     assert np.array_equal(values, before)
     assert np.array_equal(together, np.vstack([ours(name, row[None], importance)[0] for row in values]))
+
+
+def test_every_processor_gives_the_same_bytes():
+    """Parts of one model may come from different machines. Only a change to a search may change this checksum."""
+    numbers = np.arange(8 * 768, dtype=np.int64).reshape(8, 768) ** 3
+    values = (numbers % 251 + numbers % 241 + numbers % 239 - 364).astype(np.float32) / 4096
+    values[0], values[1] = 0, values[1] / 4096
+    checksum = 0
+    for kind in map(ggml.TYPES.get, sorted(SEARCHES)):
+        for importance in (None, (numbers[2] % 31 + 1).astype(np.float32) ** 2):
+            blocks = np.empty(kind.bytes_for(values.size), np.uint8)
+            search(kind, values, importance, blocks, Reader())
+            checksum = zlib.crc32(blocks, checksum)
+    assert checksum == 0
 
 
 def test_nvfp4_errs_under_the_bar_on_real_weights():
