@@ -88,7 +88,7 @@ class _Work:
 
 
 def _tiles(importance: Array | None, size: int, lanes: int, *, is_relative: bool) -> Array:
-    """Of its roots, perhaps relative to each sub-block's largest: until a row ends where a tile does."""
+    """Its roots, perhaps relative to each sub-block's largest, repeated until a row ends where a tile does."""
     if importance is None:
         return np.ones((1, size, lanes), float32)
     rows = np.tile(importance, lcm(len(importance), size * lanes) // len(importance))

@@ -87,7 +87,7 @@ _FIVE_BITS = _table(
     (-1.3, 0.15), (0.15, 0.4), (0.47, 0), (0.15, -1.3),
 )  # fmt: skip
 _TWO_BITS = _table((0, 0), (0.47, 0.47), (0.47, 0), (0, 0.47), (0.25, 0.25), (0.25, -0.25), (-0.25, 0.25))
-_AROUND = _table(-0.5, 0.5)
+_AROUND = _table(-0.49, 0.49)  # the whole numbers on either side, or the one that is hit
 _TOPS = _table(*np.arange(-32, -29, 0.4))
 _SQUARE = _table(*product(_AROUND, _AROUND))
 

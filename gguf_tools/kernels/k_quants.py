@@ -7,6 +7,7 @@ from numpy import float32, inf
 
 from gguf_tools.kernels.fitting import fitted_scale, sums
 from gguf_tools.kernels.jit import Array, inlined, kernel
+from gguf_tools.kernels.lanes import largest_of_each, total_of_each
 from gguf_tools.kernels.pairs import pair_up, rough_error, rough_line
 from gguf_tools.kernels.tiles import (
     DMIN,
@@ -21,16 +22,7 @@ from gguf_tools.kernels.tiles import (
     store_half,
     store_line,
 )
-from gguf_tools.kernels.vectors import (
-    Vector,
-    greater,
-    largest_of_each,
-    lesser,
-    magnitude,
-    nearest,
-    total_of_each,
-    where,
-)
+from gguf_tools.kernels.vectors import Vector, greater, lesser, magnitude, nearest, where
 
 BLOCK = 256
 ROUNDING_UP = 0.49 * 2.0**-24  # for a subnormal `d`, whose steps are coarse

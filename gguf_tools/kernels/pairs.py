@@ -7,27 +7,18 @@ then their weights.
 from numpy import float32, int16, int32
 
 from gguf_tools.kernels.jit import Array, inlined
+from gguf_tools.kernels.lanes import high_product, paired_products
 from gguf_tools.kernels.tiles import LANES, NEGLIGIBLE, SHIFTER, everywhere, load
-from gguf_tools.kernels.vectors import (
-    Vector,
-    convert,
-    greater,
-    high_product,
-    nearest,
-    paired_products,
-    store,
-    view,
-    where,
-)
+from gguf_tools.kernels.vectors import Vector, convert, greater, nearest, store, view, where
 
 WHOLE = 2047  # the largest value and weight: 32 products of both and a code of -16 fit an int32
-WHOLE_ROOT = 11580  # whose square has that weight as its upper half
+WHOLE_ROOT = 11580  # the upper half of its square is 1 less
 STEP = 1 << 16  # so that what overflows an int16 is the whole steps, and what is left is the miss
 
 
 @inlined
-def _paired(even: Vector, odd: Vector) -> Vector:
-    return view((view(even + SHIFTER, int32) & 0xFFFF) | (view(odd + SHIFTER, int32) << 16), int16)
+def _paired(one: Vector, two: Vector) -> Vector:
+    return view((view(one + SHIFTER, int32) & 0xFFFF) | (view(two + SHIFTER, int32) << 16), int16)
 
 
 @inlined
@@ -36,9 +27,9 @@ def pair_up(values: Array, roots: Array, low: Vector, high: Vector, pairs: Array
     middle, unit = (low + high) * 0.5, greater(high - low, NEGLIGIBLE) * (0.5 / WHOLE)
     factor, count = 1 / unit, values.size // 2
     for run in range(0, count, LANES):
-        even, odd = run, count + run
-        store(pairs, run, _paired((load(values, even) - middle) * factor, (load(values, odd) - middle) * factor))
-        store(pairs, count + run, _paired(load(roots, even) * WHOLE_ROOT, load(roots, odd) * WHOLE_ROOT))
+        later = count + run
+        store(pairs, run, _paired((load(values, run) - middle) * factor, (load(values, later) - middle) * factor))
+        store(pairs, later, _paired(load(roots, run) * WHOLE_ROOT, load(roots, later) * WHOLE_ROOT))
     return middle, unit
 
 

@@ -11,6 +11,7 @@ cannot hold them. It fills the planes of `heads` with the bytes that store them.
 from numpy import float32, inf, int32, uint8, uint16
 
 from gguf_tools.kernels.jit import Array, inlined
+from gguf_tools.kernels.lanes import transpose
 from gguf_tools.kernels.vectors import (
     Vector,
     convert,
@@ -22,7 +23,6 @@ from gguf_tools.kernels.vectors import (
     nearest,
     root,
     store,
-    transpose,
     view,
     where,
 )

@@ -19,7 +19,7 @@ Vector = Any  # what kernels annotate them with
 INDEX = ir.IntType(32)
 
 
-class _Type(types.Type):  # type: ignore[misc]
+class VectorType(types.Type):  # type: ignore[misc]
     def __init__(self, item: Any, count: int) -> None:
         super().__init__(f"{item}x{count}")
         self.item, self.count = item, count
@@ -34,43 +34,43 @@ class _Type(types.Type):  # type: ignore[misc]
         return ir.VectorType(ir.FloatType() if self.is_float else ir.IntType(bits), self.count)
 
 
-register_model(_Type)(lambda manager, kind: models.PrimitiveModel(manager, kind, kind.native))
+register_model(VectorType)(lambda manager, kind: models.PrimitiveModel(manager, kind, kind.native))
 
 
 @cache  # llvmlite is slow to build a constant, and to print it
-def _indices(order: tuple[int, ...]) -> Any:
+def indices(order: tuple[int, ...]) -> Any:
     return ir.VectorType(INDEX, len(order))([INDEX(place) for place in order] if any(order) else None)
 
 
-def _shuffle(builder: Any, first: Any, second: Any, order: Iterable[int]) -> Any:
-    return builder.shuffle_vector(first, second, _indices(tuple(order)))
+def shuffle(builder: Any, first: Any, second: Any, order: Iterable[int]) -> Any:
+    return builder.shuffle_vector(first, second, indices(tuple(order)))
 
 
 def _halves(builder: Any, value: Any) -> list[Any]:
     half = value.type.count // 2
-    return [_shuffle(builder, value, value, range(start, start + half)) for start in (0, half)]
+    return [shuffle(builder, value, value, range(start, start + half)) for start in (0, half)]
 
 
-def _as_vector(context: Any, builder: Any, value: Any, kind: Any, like: _Type) -> Any:
+def _as_vector(context: Any, builder: Any, value: Any, kind: Any, like: VectorType) -> Any:
     """A number stands for a vector that holds it everywhere."""
-    if isinstance(kind, _Type):
+    if isinstance(kind, VectorType):
         return value
     first = builder.insert_element(like.native(None), context.cast(builder, value, kind, like.item), INDEX(0))
-    return _shuffle(builder, first, first, [0] * like.count)
+    return shuffle(builder, first, first, [0] * like.count)
 
 
-def _common(*kinds: Any) -> _Type | None:
-    vectors = {kind for kind in kinds if isinstance(kind, _Type)}
+def _common(*kinds: Any) -> VectorType | None:
+    vectors = {kind for kind in kinds if isinstance(kind, VectorType)}
     return vectors.pop() if len(vectors) == 1 else None
 
 
 # Arithmetic. Each operation is a function of the builder, the vectors' type and two values.
 
-Operation = Callable[[Any, _Type, Any, Any], Any]
+Operation = Callable[[Any, VectorType, Any, Any], Any]
 
 
 def _instruction(unsigned: str, signed: str = "", floating: str = "") -> Operation:
-    def emit(builder: Any, kind: _Type, left: Any, right: Any) -> Any:
+    def emit(builder: Any, kind: VectorType, left: Any, right: Any) -> Any:
         name = floating if kind.is_float else signed if signed and kind.item.signed else unsigned
         return getattr(builder, name)(left, right)
 
@@ -78,14 +78,14 @@ def _instruction(unsigned: str, signed: str = "", floating: str = "") -> Operati
 
 
 def _comparison(symbol: str) -> Operation:
-    def emit(builder: Any, kind: _Type, left: Any, right: Any) -> Any:
+    def emit(builder: Any, kind: VectorType, left: Any, right: Any) -> Any:
         name = "fcmp_ordered" if kind.is_float else "icmp_signed" if kind.item.signed else "icmp_unsigned"
         return getattr(builder, name)(symbol, left, right)
 
     return emit
 
 
-def _pick(symbol: str) -> Operation:
+def pick(symbol: str) -> Operation:
     """Of NaN and a number, it gives the second."""
     return lambda builder, kind, left, right: builder.select(
         _comparison(symbol)(builder, kind, left, right), left, right
@@ -95,7 +95,7 @@ def _pick(symbol: str) -> Operation:
 def _define(function: Any, operation: Operation, *, compares: bool = False) -> None:
     def result(left: Any, right: Any) -> Any:
         kind = _common(left, right)
-        return _Type(types.boolean, kind.count) if kind and compares else kind
+        return VectorType(types.boolean, kind.count) if kind and compares else kind
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         kind = _common(*signature.args)
@@ -104,7 +104,7 @@ def _define(function: Any, operation: Operation, *, compares: bool = False) -> N
         return operation(builder, kind, *operands)
 
     type_callable(function)(lambda _: result)
-    for kinds in (_Type, _Type), (_Type, types.Number), (types.Number, _Type):
+    for kinds in (VectorType, VectorType), (VectorType, types.Number), (types.Number, VectorType):
         lower_builtin(function, *kinds)(lower)
 
 
@@ -116,7 +116,7 @@ def greater(one: Vector, two: Vector) -> Vector:
     """Item by item."""
 
 
-_ARITHMETIC = {
+ARITHMETIC = {
     "add": _instruction("add", floating="fadd"),
     "sub": _instruction("sub", floating="fsub"),
     "mul": _instruction("mul", floating="fmul"),
@@ -126,16 +126,16 @@ _ARITHMETIC = {
     "lshift": _instruction("shl"),
     "rshift": _instruction("lshr", signed="ashr"),
 }
-for _name, _operation in _ARITHMETIC.items():
+for _name, _operation in ARITHMETIC.items():
     _define(getattr(operator, f"__{_name}__"), _operation)
     _define(getattr(operator, f"i{_name}"), _operation)
 _define(operator.lt, _comparison("<"), compares=True)
 _define(operator.gt, _comparison(">"), compares=True)
-_define(lesser, _pick("<"))
-_define(greater, _pick(">"))
+_define(lesser, pick("<"))
+_define(greater, pick(">"))
 
 
-def _typed(result: Any, kinds: tuple[Any, ...], emit: Callable[..., Any]) -> Any:
+def typed(result: Any, kinds: tuple[Any, ...], emit: Callable[..., Any]) -> Any:
     return result(*kinds), lambda context, builder, _signature, values: emit(context, builder, *values)
 
 
@@ -146,12 +146,12 @@ def _reduction(operation: Operation) -> Any:
                 value = operation(builder, vector, *_halves(builder, value))
             return builder.extract_element(value, INDEX(0))
 
-        return _typed(vector.item, (vector,), emit)
+        return typed(vector.item, (vector,), emit)
 
     return intrinsic(typer)
 
 
-total, largest, union = map(_reduction, (_ARITHMETIC["add"], _pick(">"), _ARITHMETIC["or"]))
+total, largest, union = map(_reduction, (ARITHMETIC["add"], pick(">"), ARITHMETIC["or"]))
 
 
 def _where(_: Any, mask: Any, then: Any, otherwise: Any) -> Any:
@@ -162,7 +162,7 @@ def _where(_: Any, mask: Any, then: Any, otherwise: Any) -> Any:
         operands = (_as_vector(context, builder, *each, kind) for each in zip(values, (then, otherwise), strict=True))
         return builder.select(condition, *operands)
 
-    return _typed(kind, (mask, then, otherwise), emit)
+    return typed(kind, (mask, then, otherwise), emit)
 
 
 def _of_floats(name: str) -> Any:
@@ -171,7 +171,7 @@ def _of_floats(name: str) -> Any:
             kind, function = ir.FunctionType(value.type, [value.type]), f"llvm.{name}.v{vector.count}f32"
             return builder.call(cgutils.get_or_insert_function(builder.module, kind, function), [value])
 
-        return _typed(vector, (vector,), emit)
+        return typed(vector, (vector,), emit)
 
     return intrinsic(typer)
 
@@ -181,83 +181,37 @@ root = _of_floats("sqrt")
 magnitude = _of_floats("fabs")
 
 
-def _wide_products(builder: Any, one: Any, two: Any) -> Any:
-    wide = ir.VectorType(ir.IntType(32), one.type.count)
-    return builder.mul(builder.sext(one, wide), builder.sext(two, wide))
-
-
-def _high_product(_: Any, left: Any, right: Any) -> Any:
-    """Of int16: the upper half of each product."""
-
-    def emit(context: Any, builder: Any, one: Any, two: Any) -> Any:
-        products = _wide_products(builder, one, _as_vector(context, builder, two, right, left))
-        return builder.trunc(builder.lshr(products, _indices((16,) * left.count)), one.type)
-
-    return _typed(left, (left, right), emit)
-
-
-def _paired_products(_: Any, left: Any, right: Any) -> Any:
-    """Of int16: the sums of neighbouring products, as int32. Like the last, it is one instruction on x86."""
-
-    def emit(_context: Any, builder: Any, one: Any, two: Any) -> Any:
-        products = _wide_products(builder, one, two)
-        return builder.add(*(_shuffle(builder, products, products, range(side, left.count, 2)) for side in (0, 1)))
-
-    return _typed(_Type(types.int32, left.count // 2), (left, right), emit)
-
-
-def _of_each(operation: Operation) -> Any:
-    """Makes a reduction that gives its result to each group of `count` items, a power of two."""
-
-    def typer(_: Any, vector: Any, _count: Any) -> Any:
-        def emit(_context: Any, builder: Any, value: Any, count: Any) -> Any:
-            for distance in (1 << power for power in range(vector.count.bit_length() - 1)):
-                others = _shuffle(builder, value, value, [place ^ distance for place in range(vector.count)])
-                is_within = builder.icmp_signed("<", count.type(distance), count)
-                value = builder.select(is_within, operation(builder, vector, others, value), value)
-            return value
-
-        return _typed(vector, (vector, types.intp), emit)
-
-    return intrinsic(typer)
-
-
-high_product, paired_products = intrinsic(_high_product), intrinsic(_paired_products)
-total_of_each, largest_of_each = _of_each(_ARITHMETIC["add"]), _of_each(_pick(">"))
-
-
 # Changes of type and of order.
 
 
 def _convert(_: Any, vector: Any, item: Any) -> Any:
     """Each value as another type. Floats go to and from int32, and are cut towards zero."""
-    result = _Type(item.instance_type, vector.count)
+    result = VectorType(item.instance_type, vector.count)
     if vector.is_float or result.is_float:
         name = "fptosi" if vector.is_float else "sitofp"
     else:
         name = "trunc" if result.item.bitwidth < vector.item.bitwidth else "sext" if vector.item.signed else "zext"
-    return _typed(result, (vector, item), lambda _, builder, value, __: getattr(builder, name)(value, result.native))
+    return typed(result, (vector, item), lambda _, builder, value, __: getattr(builder, name)(value, result.native))
 
 
 def _view(_: Any, vector: Any, item: Any) -> Any:
     """The same bits as another type."""
-    result = _Type(item.instance_type, vector.count * vector.item.bitwidth // item.instance_type.bitwidth)
-    return _typed(result, (vector, item), lambda _, builder, value, __: builder.bitcast(value, result.native))
+    result = VectorType(item.instance_type, vector.count * vector.item.bitwidth // item.instance_type.bitwidth)
+    return typed(result, (vector, item), lambda _, builder, value, __: builder.bitcast(value, result.native))
 
 
 def _split(_: Any, vector: Any) -> Any:
     """Its first and its second half."""
-    pair = types.UniTuple(_Type(vector.item, vector.count // 2), 2)
-    return _typed(
+    pair = types.UniTuple(VectorType(vector.item, vector.count // 2), 2)
+    return typed(
         pair, (vector,), lambda context, builder, value: context.make_tuple(builder, pair, _halves(builder, value))
     )
 
 
 def _interleave(_: Any, even: Any, odd: Any) -> Any:
     order = [place + side * even.count for place in range(even.count) for side in (0, 1)]
-    return _typed(
-        _Type(even.item, 2 * even.count), (even, odd), lambda _, builder, one, two: _shuffle(builder, one, two, order)
-    )
+    both = VectorType(even.item, 2 * even.count)
+    return typed(both, (even, odd), lambda _, builder, one, two: shuffle(builder, one, two, order))
 
 
 where, convert, view, split, interleave = map(intrinsic, (_where, _convert, _view, _split, _interleave))
@@ -265,12 +219,10 @@ where, convert, view, split, interleave = map(intrinsic, (_where, _convert, _vie
 
 def filler(count: int) -> Any:
     """Makes `everywhere(number)`, which gives so many F32 items."""
-    kind = _Type(types.float32, count)
+    kind = VectorType(types.float32, count)
 
     def typer(_: Any, number: Any) -> Any:
-        return _typed(
-            kind, (number,), lambda context, builder, value: _as_vector(context, builder, value, number, kind)
-        )
+        return typed(kind, (number,), lambda context, builder, value: _as_vector(context, builder, value, number, kind))
 
     return intrinsic(typer)
 
@@ -278,7 +230,7 @@ def filler(count: int) -> Any:
 # Memory. Arrays are contiguous, an offset counts their items, and nothing need be aligned.
 
 
-def _address(context: Any, builder: Any, kind: Any, array: Any, offset: Any, vector: Any) -> Any:
+def address(context: Any, builder: Any, kind: Any, array: Any, offset: Any, vector: Any) -> Any:
     assert kind.layout == "C"
     data = context.data_model_manager[kind].get(builder, array, "data")
     return builder.bitcast(builder.gep(data, [offset]), vector.as_pointer())
@@ -288,43 +240,22 @@ def loader(count: int) -> Any:
     """Makes `load(array, offset)` for so many items."""
 
     def typer(_: Any, array: Any, _offset: Any) -> Any:
-        kind = _Type(array.dtype, count)
+        kind = VectorType(array.dtype, count)
 
         def emit(context: Any, builder: Any, data: Any, offset: Any) -> Any:
-            return builder.load(_address(context, builder, array, data, offset, kind.native), align=1)
+            return builder.load(address(context, builder, array, data, offset, kind.native), align=1)
 
-        return _typed(kind, (array, types.intp), emit)
+        return typed(kind, (array, types.intp), emit)
 
     return intrinsic(typer)
 
 
 def _store(_: Any, array: Any, _offset: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, data: Any, offset: Any, value: Any) -> Any:
-        builder.store(value, _address(context, builder, array, data, offset, value.type), align=1)
+        builder.store(value, address(context, builder, array, data, offset, value.type), align=1)
         return context.get_dummy_value()
 
-    return _typed(types.void, (array, types.intp, vector), emit)
+    return typed(types.void, (array, types.intp, vector), emit)
 
 
-def _transpose(_: Any, source: Any, _start: Any, _last: Any, target: Any, _offset: Any) -> Any:
-    """Copies a square of 16 by 16 items between matrices. Its row that begins at `last` stands for those beyond."""
-    kind = _Type(source.dtype, 16).native
-
-    def emit(context: Any, builder: Any, matrix: Any, start: Any, last: Any, out: Any, offset: Any) -> Any:
-        def starts(array_kind: Any, array: Any, first: Any) -> list[Any]:
-            width = builder.extract_value(context.data_model_manager[array_kind].get(builder, array, "shape"), 1)
-            return [builder.add(first, builder.mul(width, width.type(i))) for i in range(16)]
-
-        places = (builder.select(builder.icmp_signed("<", at, last), at, last) for at in starts(source, matrix, start))
-        rows = [builder.load(_address(context, builder, source, matrix, place, kind), align=1) for place in places]
-        for bit in (1, 2, 4, 8):  # exchanges this bit of the row's number and of the column's
-            orders = [[(place & ~bit | side) + 16 * bool(place & bit) for place in range(16)] for side in (0, bit)]
-            rows = [_shuffle(builder, rows[i & ~bit], rows[i | bit], orders[bool(i & bit)]) for i in range(16)]
-        for row, place in zip(rows, starts(target, out, offset), strict=True):
-            builder.store(row, _address(context, builder, target, out, place, kind), align=1)
-        return context.get_dummy_value()
-
-    return _typed(types.void, (source, types.intp, types.intp, target, types.intp), emit)
-
-
-store, transpose = intrinsic(_store), intrinsic(_transpose)
+store = intrinsic(_store)

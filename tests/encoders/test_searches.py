@@ -99,7 +99,7 @@ def test_every_processor_gives_the_same_bytes():
             blocks = np.empty(kind.bytes_for(values.size), np.uint8)
             search(kind, values, importance, blocks, Reader())
             checksum = zlib.crc32(blocks, checksum)
-    assert checksum == 0
+    assert checksum == 4261987800
 
 
 def test_nvfp4_errs_under_the_bar_on_real_weights():
