@@ -17,13 +17,9 @@ from gguf_tools.targets.installed import PACKAGE, find_file, installed_package, 
 from gguf_tools.weights import Loss, OutOfRangeError
 from gguf_tools.weights.floats import reaches
 
-WAY_OUT = (
-    "Give --runtime the folder of llama.cpp's binaries, with libggml-base in it; or run pip install 'gguf-tools[ggml]'."
-)
-# ggml ends the process where its sums overflow or vanish. These keep them well within F32.
+WAY_OUT = f"Give --runtime the folder of llama.cpp's binaries, with libggml-base in it; or run pip install {PACKAGE}."
+# ggml ends the process on NaN, where its sums overflow, and where a block's importance is 0, which never comes here.
 TOO_LARGE = 0x47800000  # the bits of 2¹⁶, which no fp16 scale holds
-FAINT = 2.0**-20  # where a whole group is below it, so is the least step that an fp16 scale can give
-GROUP = 8  # of values that share an entry of a codebook
 
 
 @dataclass(frozen=True)
@@ -43,25 +39,20 @@ class GgmlQuantizer:
     ) -> Loss:
         if reaches(rows, TOO_LARGE):
             raise OutOfRangeError
-        values = reader.array(rows.shape, np.float32)
-        is_notable = np.abs(rows, out=values).reshape(-1, GROUP).max(axis=1, keepdims=True) >= FAINT
-        np.multiply(rows.reshape(-1, GROUP), is_notable, out=values.reshape(-1, GROUP))
         if importance is not None:
             importance = np.ascontiguousarray(importance, np.float32)
         elif OUTPUT_TYPES[kind.name].needs_imatrix:  # an embedding, or an expert that the text never reached
             importance = np.ones(rows.shape[1], np.float32)
         guide = None if importance is None else importance.ctypes
+        library, rows = _load(self.library), np.ascontiguousarray(rows)
         out.fill(0)
-        sizes = map(ctypes.c_int64, (0, *rows.shape))
-        _load(self.library).ggml_quantize_chunk(kind.id, values.ctypes, out.ctypes, *sizes, guide)
-        loss = Loss.between(rows, self.decode(kind, out, values))
+        library.ggml_quantize_chunk(kind.id, rows.ctypes, out.ctypes, *map(ctypes.c_int64, (0, *rows.shape)), guide)
+        rounded = reader.array(rows.shape, np.float32)
+        library[_decoder(kind)](out.ctypes, rounded.ctypes, ctypes.c_int64(rows.size))
+        loss = Loss.between(rows, rounded)
         if not np.isfinite(loss.error):
             raise OutOfRangeError
         return loss
-
-    def decode(self, kind: ggml.TensorType, blocks: Array, values: Array) -> Array:
-        _load(self.library)[_decoder(kind)](blocks.ctypes, values.ctypes, ctypes.c_int64(values.size))
-        return values
 
 
 def find_quantizer(runtime: PathLike | None, kinds: Sequence[ggml.TensorType]) -> GgmlQuantizer:

@@ -93,7 +93,7 @@ def test_what_is_lacking_is_said_before_any_work(tmp_path, out):
     (tmp_path / "broken/libggml-base.so").write_text("no library")
     partial = write_imatrix(tmp_path / "imatrix", {"blk.0.ffn_up.weight": np.ones((1, 256))})
     for options, mention in [
-        ({"outtype": "iq3_s"}, r"IQ3_S: .*--runtime .*gguf-tools\[ggml\]"),
+        ({"outtype": "iq3_s"}, r"IQ3_S: .*--runtime .*pip install llama-cpp-python"),
         ({"outtype": "iq3_s", "runtime": LLAMA}, "holds no libggml-base"),
         ({"outtype": "iq3_s", "runtime": tmp_path / "broken"}, "cannot be loaded"),
         ({"outtype": "iq2_xs"}, "IQ2_XS: needs an importance matrix.*llama-imatrix"),
@@ -116,14 +116,21 @@ EXTREMES = """
 import sys, numpy as np
 from gguf_tools import ggml
 from gguf_tools.encoders.libggml import find_quantizer
+from gguf_tools.planning.imatrix import relative_importance
 from gguf_tools.storage import Reader
+from gguf_tools.weights import OutOfRangeError
 
 rng = np.random.default_rng(0)
 rows = np.float32(rng.standard_normal((64, 256)) * 10 ** np.linspace(-30, 3, 64)[:, None] * (rng.random(256) < 0.7))
 for kind in (ggml.TYPES[name] for name in sys.argv[2:]):
-    for importance in None, np.full(256, 1e-6), 10 ** rng.uniform(-6, 0, 256):
-        out = np.empty(kind.bytes_for(rows.size), np.uint8)
-        print(find_quantizer(sys.argv[1], [kind])(kind, rows, importance, out, Reader()).error)
+    quantize, out = find_quantizer(sys.argv[1], [kind]), np.empty(kind.bytes_for(rows.size), np.uint8)
+    for sums in np.zeros(256), np.arange(256) // 255, 10 ** rng.uniform(-30, 30, 256):
+        quantize(kind, rows, relative_importance(sums), out, Reader())
+    for value in np.nan, -np.inf, 1e30:
+        try:
+            quantize(kind, np.where(rng.random(256) < 0.1, np.float32(value), rows), None, out, Reader())
+        except OutOfRangeError:
+            print("refused")
 """
 
 
