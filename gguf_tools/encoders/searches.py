@@ -12,7 +12,9 @@ from gguf_tools.encoders.layouts import LAYOUTS
 from gguf_tools.encoders.trials import (
     GUIDED,
     Q6K,
+    HEAVY,
     SEARCHES,
+    WIDER,
     Affine,
     Fp4,
     Levels,
@@ -51,7 +53,7 @@ class _Work:
     def __init__(self, trials: Trials, sub_blocks: Array, importance: Array | None, reader: Reader) -> None:
         (count, size), lanes = sub_blocks.shape, kernels.tiles.LANES
         padded = count + -count % lanes
-        self.trials, self.sub_blocks, self.is_guided = trials, sub_blocks, importance is not None
+        self.trials, self.sub_blocks, self.columns = trials, sub_blocks, importance
         self.importance = _tiles(importance, size, lanes, is_relative=not isinstance(trials, Signed))
         self.values, self.roots = reader.array((size, lanes), float32), reader.array((size, lanes), float32)
         self.pairs = reader.array((3, size // 2, lanes), np.int32)
@@ -68,10 +70,12 @@ class _Work:
             case Affine(levels, trims):
                 self._run(kernels.fitting.affine, 0, self.pairs, levels.highest, trims)
             case WithMinimum(levels, trims, most, nudges, favour):
-                rest = float32(most), nudges, self.is_guided or favour > 0
+                rest = float32(most), nudges, self.columns is not None or favour > 0
                 self._run(kernels.k_quants.with_minimum, favour, self.pairs, levels.highest, trims, *rest)
+                self._refine(levels, most, *WIDER[WithMinimum])
             case Q6K(levels, usual, count):
                 self._run(kernels.k_quants.q6_k, 0, self.pairs, float32(usual), count)
+                self._refine(levels, 127, *WIDER[Q6K])
             case Fp4(smallest_normal, fraction_bits, largest, reach, count):
                 scales = float32(smallest_normal), fraction_bits, float32(largest / 2**halvings)
                 self._run(kernels.fp4_search.choose, 0, *scales, float32(reach), count)
@@ -81,10 +85,21 @@ class _Work:
     def _run(self, kernel: Callable[..., None], favour: float, *own: Any) -> None:
         kernel(self.sub_blocks, self.importance, float32(favour), self.values, self.roots, self.lines, self.heads, *own)
 
+    def _refine(self, levels: Levels, *limits: int) -> None:
+        if self.columns is not None and len(heavy := _heavy(self.columns, self.sub_blocks.shape[1])):
+            memory = self.sub_blocks, self.columns, heavy, self.lines, self.heads
+            kernels.refining.refine(*memory, levels.lowest, levels.highest, *limits)
+
     def _round(self, levels: Levels) -> tuple[float, float]:
         if len(levels.uneven):
             return kernels.codes.uneven(self.sub_blocks, self.lines, self.codes, levels.lowest, levels.uneven)
         return kernels.codes.even(self.sub_blocks, self.lines, self.codes, levels.lowest, levels.highest)
+
+
+def _heavy(importance: Array, size: int) -> Array:
+    """Their places in a row. At most one sub-block in `HEAVY` can be so."""
+    sums = importance.reshape(-1, size).sum(axis=1, dtype=np.float64)
+    return np.flatnonzero(sums > HEAVY * sums.mean())
 
 
 def _tiles(importance: Array | None, size: int, lanes: int, *, is_relative: bool) -> Array:

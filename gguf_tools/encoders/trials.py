@@ -117,3 +117,6 @@ _FURTHER: dict[str, dict[str, Any]] = {
     "Q6_K": {"usual": 112, "trials": 17},
 }
 GUIDED = {name: trials._replace(**_FURTHER.get(name, {})) for name, trials in SEARCHES.items()}
+
+HEAVY = 10  # times the mean importance, from which on a sub-block gets the search of `kernels.refining`
+WIDER = {WithMinimum: (8, 12), Q6K: (64, 0)}  # the multiples and minimums that are tried to either side there

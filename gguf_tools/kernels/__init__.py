@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from gguf_tools.kernels import nvfp4 as nvfp4
     from gguf_tools.kernels import nvfp4_fold as nvfp4_fold
     from gguf_tools.kernels import q8_0 as q8_0
+    from gguf_tools.kernels import refining as refining
     from gguf_tools.kernels import tiles as tiles
     from gguf_tools.kernels import verify_comparing as verify_comparing
     from gguf_tools.kernels import verify_decoding as verify_decoding

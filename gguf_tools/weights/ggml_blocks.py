@@ -36,7 +36,7 @@ class Blocks(Encoding):
     def decode(self, band: Band, scale: float, out: Array) -> None:
         try:
             values = gguf.dequantize(band[0], gguf.GGMLQuantizationType(self.type.id))
-        except NotImplementedError:
+        except (NotImplementedError, ValueError):  # the second for a type that is newer than the package
             raise BadValuesError(f"is {self.type}, which can be copied but not changed") from None
         if not np.isfinite(values).all():
             raise BadValuesError("holds NaN or infinite values")

@@ -70,6 +70,15 @@ def test_a_few_columns_that_outweigh_the_rest_are_served_as_well_as_by_ggml(name
     assert nmse(mine * weights, matrix * weights) <= 1.02**2 * nmse(theirs * weights, matrix * weights)
 
 
+@pytest.mark.parametrize("name", ["Q2_K", "Q4_K", "Q5_K", "Q6_K"])
+def test_so_is_a_column_of_small_weights_that_has_nearly_all_importance(name, matrix):
+    """As real models have in some `ffn_down`."""
+    values, importance = matrix.copy(), np.ones(matrix.shape[1], np.float32)
+    values[:, 100], importance[100] = values[:, 100] / 8, 1e6
+    mine, theirs, weights = ours(name, values, importance)[0], ggmls(name, values, importance), np.sqrt(importance)
+    assert nmse(mine * weights, values * weights) <= 1.02**2 * nmse(theirs * weights, values * weights)
+
+
 @pytest.mark.parametrize("name", SEARCHES)
 def test_no_value_is_nearer_to_another_level_of_its_sub_block(name, matrix):
     values = matrix * np.float32(64)  # NVFP4's come divided by a global scale

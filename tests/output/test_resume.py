@@ -46,10 +46,9 @@ def assert_whole(source, out, **options):
 
 def test_a_hundred_kills_always_end_in_the_right_bytes(tmp_path):
     command = [sys.executable, "-m", "tests.support.kills", QWEN2, tmp_path, "100"]
-    series = json.loads(subprocess.check_output(command, cwd=ROOT))
-    assert [each for each in series if not (each["is_right"] and each["only_whole_files_load"])] == []
-    assert {each["kind"] for each in series if each["resumed"]} == {"single", "split", "several"}
-    assert any("its record is damaged" in note for each in series for note in each["notes"])
+    runs = json.loads(subprocess.check_output(command, cwd=ROOT))
+    assert [run for run in runs if not run["is_right"]] == []
+    assert {run["kind"] for run in runs if run.get("resumed")} == {"single", "split", "several"}
 
 
 def test_only_what_is_missing_is_read_and_the_report_is_whole(out, monkeypatch):
@@ -92,7 +91,13 @@ def remove_the_data(folder, out, options, monkeypatch):
     return "missing or cut short"
 
 
-@pytest.mark.parametrize("change", [touch_a_shard, change_an_option, upgrade, remove_the_data])
+def tear_the_record(folder, out, options, monkeypatch):
+    (record,) = out.parent.glob(".*.record.partial")
+    record.write_bytes(record.read_bytes().replace(b'"chunks": ', b'"chunks": 1'))
+    return "its record is damaged"
+
+
+@pytest.mark.parametrize("change", [tear_the_record, touch_a_shard, change_an_option, upgrade, remove_the_data])
 def test_other_work_starts_again_and_says_why(change, tmp_path, out, monkeypatch):
     interrupted(folder := writable_copy(LLAMA, tmp_path), out)
     why = change(folder, out, options := {}, monkeypatch)

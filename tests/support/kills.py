@@ -1,15 +1,17 @@
 """Kills conversions at seeded points, and lets others resume: python -m tests.support.kills SOURCE FOLDER KILLS
 
-Half of the kills are power cuts, which also spoil every byte that was not synced. It prints what came of each series.
+Half of the kills are power cuts, which also spoil every byte that was not synced. It prints what came of each run.
 """
 
 import hashlib
 import io
+import itertools
 import json
 import os
 import random
 import signal
 import sys
+import tempfile
 import threading
 from pathlib import Path
 
@@ -22,6 +24,7 @@ KINDS = {
     "split": {"split_max_tensors": 12},
     "several": {"outtype": ["q8_0", "f16"], "dequantize": True, "split_max_tensors": 12},
 }
+WHOLES = {}  # what an unbroken run of each kind reports and writes
 RealFile = io.FileIO
 
 
@@ -70,45 +73,48 @@ def digests(folder):
     return {path.name: hashlib.sha256(path.read_bytes()).hexdigest() for path in folder.iterdir()}
 
 
+def run_until_killed(convert, step, cuts_power):
+    """What `convert` returns, or None if it did not live to."""
+    reading, writing = os.pipe()
+    if not (child := os.fork()):
+        die_at(step, cuts_power)
+        os.write(writing, json.dumps(convert()).encode())
+        os._exit(0)
+    os.close(writing)
+    with open(reading, "rb") as pipe:
+        answer = pipe.read()
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == (0 if answer else -signal.SIGKILL)
+    return json.loads(answer or "null")
+
+
+def series(source, home, kind, rng):
+    """Runs until one ends. Yields what each leaves, and lastly what that one found."""
+    if not (clean := home / kind).exists():
+        clean.mkdir()
+        WHOLES[kind] = gguf_tools.convert(source, clean, sync=False, **KINDS[kind]).tensors, digests(clean)
+    (tensors, right), folder = WHOLES[kind], Path(tempfile.mkdtemp(dir=home))
+
+    def convert():
+        report = gguf_tools.convert(source, folder, threads=2, resume=True, **KINDS[kind])
+        is_right = digests(folder) == right and report.tensors == tensors
+        return {"kind": kind, "is_right": is_right, "resumed": report.resumed, "notes": report.warnings}
+
+    for patience in itertools.count(50, 10):  # so that a series ends however little each run saves
+        if found := run_until_killed(convert, rng.randrange(patience), rng.random() < 0.5):
+            yield found
+            return
+        loadable = (each for name, each in digests(folder).items() if (folder / name).read_bytes().startswith(b"GGUF"))
+        yield {"is_right": set(loadable) <= set(right.values()), "was_killed": True}
+        if rng.random() < 0.15:
+            spoil_record(folder, rng)
+
+
 def main(source, home, kills):
-    chunks.CHUNK_BYTES, progress.TICK, resumable.LEAST_SECONDS, resumable.AT_RISK = 30_000, 0.001, 0, 0
-    rng, series, wholes = random.Random(0), [], {}
-    while kills > 0:
-        kind, folder = rng.choice(list(KINDS)), Path(home, str(len(series)))
-        folder.mkdir()
-
-        def convert(folder=folder, kind=kind, **more):
-            return gguf_tools.convert(source, folder, threads=2, **KINDS[kind], **more)
-
-        if kind not in wholes:
-            (clean := Path(home, kind)).mkdir()
-            wholes[kind] = convert(clean, sync=False), digests(clean)
-        loadable = []
-        for _ in range(rng.randint(2, 8)):
-            step, cuts_power = rng.randrange(150), rng.random() < 0.5
-            if not (child := os.fork()):
-                die_at(step, cuts_power)
-                convert(resume=True)
-                os._exit(0)
-            if (code := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])) == 0:
-                break
-            assert code == -signal.SIGKILL
-            kills -= 1
-            for path in (path for path in folder.iterdir() if path.read_bytes().startswith(b"GGUF")):
-                loadable.append(hashlib.sha256(path.read_bytes()).hexdigest() in wholes[kind][1].values())
-            if rng.random() < 0.2:
-                spoil_record(folder, rng)
-        report, (whole, right) = convert(resume=True, sync=False), wholes[kind]
-        series.append(
-            {
-                "kind": kind,
-                "is_right": digests(folder) == right and report.tensors == whole.tensors,
-                "only_whole_files_load": all(loadable),
-                "resumed": report.resumed,
-                "notes": report.warnings,
-            }
-        )
-    print(json.dumps(series))
+    chunks.CHUNK_BYTES, progress.TICK, resumable.LEAST_SECONDS, resumable.AT_RISK = 100_000, 0.001, 0, 0
+    rng, kinds, runs = random.Random(0), itertools.cycle(KINDS), []
+    while sum("was_killed" in run for run in runs) < kills or len(WHOLES) < len(KINDS):
+        runs += series(source, Path(home), next(kinds), rng)
+    print(json.dumps(runs))
 
 
 if __name__ == "__main__":

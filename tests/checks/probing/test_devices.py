@@ -64,7 +64,7 @@ def test_a_gpus_rounding_hides_no_effect_and_no_error(gain_with_a_scale, effects
     with find_runtime(need("b9222").home, Watch()) as runtime:
         exact = runtime.run
 
-        def noisy(model, prompt, device):
+        def noisy(model, prompt, device, adapter):
             answer = exact(model, prompt)
             gain = gain_with_a_scale if any(name.endswith(".scale") for name in gguf_tensors(model)) else 1
             noise = random.normal(gain, 3e-3, answer.logits.shape)
