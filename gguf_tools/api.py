@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any, Unpack, cast
 
 from gguf_tools.batch import BatchReport, Job, JobResult
 from gguf_tools.findings import Inspection, Verification
-from gguf_tools.options import InMemory, Options, PathLike, Running, Writable, parse_options, parse_outputs, parse_part
+from gguf_tools.options import InMemory, Options, PathLike, Running, Writable
+from gguf_tools.parsing import parse_options, parse_outputs, parse_part
 from gguf_tools.progress import Watch
 from gguf_tools.report import Report, as_one
 

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple, cast
 
 from gguf_tools.batch.jobs import Job
 from gguf_tools.errors import OptionError
-from gguf_tools.options import PATH_OPTIONS, Options, is_template, parse_outputs, split_weight
+from gguf_tools.options import PATH_OPTIONS, Options, is_template
+from gguf_tools.parsing import parse_outputs, split_weight
 from gguf_tools.sources.hub.names import is_on_hub
 from gguf_tools.storage import Folder
 

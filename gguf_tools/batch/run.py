@@ -13,10 +13,11 @@ from gguf_tools.batch.jobs import BatchReport, Job, JobResult
 from gguf_tools.batch.processes import Processes
 from gguf_tools.batch.task import Task, run_task
 from gguf_tools.errors import CancelledError, OptionError, OutputError, as_failure
-from gguf_tools.options import Reading, Running, parse_outputs
+from gguf_tools.options import Reading, Running
 from gguf_tools.output import clear_abandoned, usable_cores
 from gguf_tools.output.lease import lease_beside
 from gguf_tools.output.resumable import saved_bytes
+from gguf_tools.parsing import parse_outputs
 from gguf_tools.progress import TICK, Watch
 from gguf_tools.report import Report
 

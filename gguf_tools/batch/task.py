@@ -11,8 +11,9 @@ from gguf_tools import pipeline
 from gguf_tools.batch.jobs import Job, JobResult
 from gguf_tools.batch.stamp import Stamp
 from gguf_tools.errors import CancelledError, as_failure
-from gguf_tools.options import Running, parse_outputs
+from gguf_tools.options import Running
 from gguf_tools.output.lease import Revoked
+from gguf_tools.parsing import parse_outputs
 from gguf_tools.pipeline import Output, requests_for
 from gguf_tools.progress import Watch
 from gguf_tools.report import as_one

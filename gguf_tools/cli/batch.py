@@ -12,7 +12,8 @@ from gguf_tools.batch import BatchReport, Job, JobResult
 from gguf_tools.cli import flags
 from gguf_tools.cli.text import counted, note, progress_display, show, table
 from gguf_tools.errors import in_bytes
-from gguf_tools.options import Options, parse_outputs
+from gguf_tools.options import Options
+from gguf_tools.parsing import parse_outputs
 
 REPORT_NAME = "batch-report.json"
 REPORT_START = rb'{\n "format": '

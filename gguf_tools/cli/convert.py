@@ -11,7 +11,8 @@ from gguf_tools.cli import flags
 from gguf_tools.cli.summary import Notices, summary_lines, tensor_lines
 from gguf_tools.cli.text import progress_display, show
 from gguf_tools.errors import OptionError
-from gguf_tools.options import Options, Running, parse_outputs, parse_part
+from gguf_tools.options import Options, Running
+from gguf_tools.parsing import parse_outputs, parse_part
 from gguf_tools.progress import Watch
 from gguf_tools.report import as_one
 

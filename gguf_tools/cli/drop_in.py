@@ -12,8 +12,9 @@ from gguf_tools.cli.process import as_a_command
 from gguf_tools.cli.summary import Notices, summary_lines
 from gguf_tools.cli.text import note, progress_display, show
 from gguf_tools.errors import OptionError, SourceError
-from gguf_tools.options import Options, PathLike, Reading, Running, parse_options
+from gguf_tools.options import Options, PathLike, Reading, Running
 from gguf_tools.output_types import OUTTYPES
+from gguf_tools.parsing import parse_options
 from gguf_tools.progress import Watch
 
 if TYPE_CHECKING:

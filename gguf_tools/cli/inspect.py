@@ -13,7 +13,8 @@ from gguf_tools.cli import flags
 from gguf_tools.cli.text import counted, show, table
 from gguf_tools.errors import in_bytes, some_of
 from gguf_tools.findings import InspectedTensor, Inspection, Verdict
-from gguf_tools.options import Options, checked_pattern, parse_options
+from gguf_tools.options import Options
+from gguf_tools.parsing import checked_pattern, parse_options
 from gguf_tools.targets.releases import RELEASES
 
 

@@ -7,8 +7,9 @@ from pathlib import Path
 from gguf_tools.cli.drop_in import named, run_as_that_script
 from gguf_tools.cli.process import as_a_command
 from gguf_tools.errors import OptionError
-from gguf_tools.options import Options, parse_options
+from gguf_tools.options import Options
 from gguf_tools.output_types import SIMPLE_TYPES
+from gguf_tools.parsing import parse_options
 
 
 def main() -> None:

@@ -8,7 +8,8 @@ from typer import Argument, Option
 from gguf_tools.cli import flags
 from gguf_tools.cli.text import progress_display, show
 from gguf_tools.errors import OptionError
-from gguf_tools.options import Options, Running, parse_options
+from gguf_tools.options import Options, Running
+from gguf_tools.parsing import parse_options
 from gguf_tools.progress import Watch
 
 if TYPE_CHECKING:

@@ -10,7 +10,8 @@ from gguf_tools.cli.probe import RUNTIME_HELP, Device, Timeout
 from gguf_tools.cli.text import counted, progress_display, show
 from gguf_tools.errors import some_of
 from gguf_tools.findings import Fault, Verification
-from gguf_tools.options import Options, Running, parse_options
+from gguf_tools.options import Options, Running
+from gguf_tools.parsing import parse_options
 from gguf_tools.progress import Watch
 
 SHOWN_OF_A_KIND = 8

@@ -11,8 +11,8 @@ from gguf_tools import ggml, kernels
 from gguf_tools.encoders.layouts import LAYOUTS
 from gguf_tools.encoders.trials import (
     GUIDED,
-    Q6K,
     HEAVY,
+    Q6K,
     SEARCHES,
     WIDER,
     Affine,

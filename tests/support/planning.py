@@ -1,7 +1,7 @@
 """Plans, for tests that look at more than a report shows."""
 
 from gguf_tools.architectures import find_family
-from gguf_tools.options import parse_options
+from gguf_tools.parsing import parse_options
 from gguf_tools.pipeline import read_source
 from gguf_tools.planning import TypePolicy, make_plan
 from gguf_tools.sources import local_folder

@@ -10,10 +10,10 @@ import numpy as np
 
 from gguf_tools.errors import ConversionError
 from gguf_tools.model import Model
-from gguf_tools.options import parse_options
 from gguf_tools.output import Layout
 from gguf_tools.output.chunks import chunks
 from gguf_tools.output.render import render
+from gguf_tools.parsing import parse_options
 from gguf_tools.planning import PlannedTensor, TypePolicy, make_plan
 from gguf_tools.schemes import read_quantization_config, recognize
 from gguf_tools.storage import Folder, MemoryBlob, Reader, Settings, StoredTensor

@@ -7,7 +7,7 @@ import numpy as np
 
 import gguf_tools
 from gguf_tools.architectures import find_family, outline_model
-from gguf_tools.options import parse_options
+from gguf_tools.parsing import parse_options
 from gguf_tools.planning import TypePolicy, make_plan
 from gguf_tools.sources import local_folder
 from gguf_tools.storage import Settings

@@ -8,12 +8,15 @@ import numpy as np
 from gguf_tools import ggml
 from gguf_tools.checks.probing.runtime import CPU
 from gguf_tools.checks.probing.specimen import ScratchFile, Tensor, Tensors, floats, generator
-from gguf_tools.checks.probing.trial import SAME, VISIBLE, Trial, distance
+from gguf_tools.checks.probing.trial import VISIBLE, Trial, distance
 from gguf_tools.model import slot_of
 from gguf_tools.storage import Array
 from gguf_tools.targets.builds import Effect, PairEffect
 
 NO_PROJECTION = re.compile(r"norm|conv|position_embd|token_types")
+# Of the distance between the twins. A runtime sums a pair apart from its weight, which rounds otherwise: up to 2e-4 of
+# that distance, by the processor. A pair that is applied wrongly was never nearer than 0.2.
+SAME = 1e-2
 # The type in which a weight may have a side tensor that counts, by what the build does with one.
 BESIDE = {Effect.ONCE: ggml.F32, Effect.AFTER_BIAS: ggml.F32, Effect.ONLY_NVFP4: ggml.NVFP4}
 

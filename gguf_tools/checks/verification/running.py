@@ -15,7 +15,8 @@ from gguf_tools.checks.verification.overflow import first_departure, first_overf
 from gguf_tools.errors import OptionError, SourceError
 from gguf_tools.findings import Fault
 from gguf_tools.gguf_file import Header
-from gguf_tools.options import PathLike, checked_pattern
+from gguf_tools.options import PathLike
+from gguf_tools.parsing import checked_pattern
 from gguf_tools.storage import Array
 from gguf_tools.targets.builds import Build
 from gguf_tools.targets.releases import NEWEST, OLDEST
