@@ -16,7 +16,7 @@ class Field(NamedTuple):
 
     plane: int
     start: int  # in the block
-    count: int = 2  # an fp16's
+    size: int = 2  # an fp16's
     first: int = 0  # among the block's bytes in the plane
     bits: int = 8
     shift: int = 0  # of the bits in the plane
@@ -45,7 +45,7 @@ def _layout(
     kind, rows = ggml.TYPES[name], []
     for field in fields:
         stride = kind.block_values // sub_block * (2 if field.plane in (D, DMIN) else 1)
-        mask = int.from_bytes(bytes([(1 << field.bits) - 1] * field.count), "little", signed=field.count == WORD)
+        mask = int.from_bytes(bytes([(1 << field.bits) - 1] * field.size), "little", signed=field.size == WORD)
         place = min(field.start, kind.block_bytes - WORD)  # no word reaches beyond its block
         rows.append(
             (field.plane, field.first, stride, field.shift, mask, place, 8 * (field.start - place) + field.rise)

@@ -4,7 +4,7 @@ Some inputs of real models are thousands of times the others. The first search s
 and weighs in too few bits to serve such a column. `d` and `dmin` stay as they are.
 """
 
-from numpy import float32, inf, int8, int64
+from numpy import float32, inf, int8
 
 from gguf_tools.kernels.floats import half_value
 from gguf_tools.kernels.jit import Array, inlined, kernel
@@ -37,10 +37,10 @@ def refine(
     for row in range(0, len(sub_blocks), importance.size // size):
         for place in heavy:
             index = row + place
-            least, d, first = float32(inf), _unit(heads, D, index), int64(int8(heads[MULTIPLE, index]))
-            dmin, first_minimum = float32(0), int64(0)
+            least, d, first = float32(inf), _unit(heads, D, index), int(int8(heads[MULTIPLE, index]))
+            dmin, first_minimum = float32(0), 0
             if minimums > 0:
-                dmin, first_minimum = _unit(heads, DMIN, index), int64(heads[MINIMUM, index])
+                dmin, first_minimum = _unit(heads, DMIN, index), int(heads[MINIMUM, index])
             sign = -1 if first < 0 else 1
             for multiple in range(max(sign * first - multiples, 1), min(sign * first + multiples, most) + 1):
                 scale = float32(sign * multiple) * d
