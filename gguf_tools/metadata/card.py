@@ -18,6 +18,7 @@ from gguf_tools.model import Model
 from gguf_tools.storage import Folder, Settings
 
 FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)\n---", re.DOTALL)
+LOCAL_PATH = re.compile(r"[~.]*[/\\]|\w:[/\\]|[^:/]+/[^/]+/")
 LONGEST_FRONT_MATTER = 64 << 10
 LONGEST_TEXT = 2000
 LISTS = {"tags", "language", "languages", "datasets", "dataset", "base_model", "base_models"}
@@ -100,6 +101,8 @@ def _front_matter(folder: Folder) -> dict[str, Any]:
         texts = [
             item[:LONGEST_TEXT] for item in (value[:1000] if isinstance(value, list) else [value]) if _is_text(item)
         ]
+        if key in ("base_model", "base_models", "tags"):  # where PEFT writes the folder that the base lay in
+            texts = [text for text in texts if not LOCAL_PATH.match(text.removeprefix("base_model:adapter:"))]
         if texts and key not in ("base_model_sources", "dataset_sources"):
             card[key] = texts if key in LISTS else ",".join(texts)[:LONGEST_TEXT]
     return card

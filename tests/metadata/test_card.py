@@ -108,3 +108,10 @@ def test_a_name_is_utf8_under_any_locale(folder, tmp_path):
     done = run(folder, tmp_path, "--no-sync", env=os.environ | locale)
     assert done.returncode == 0, done.stderr
     assert any(name.startswith("Modèle-".encode()) for name in os.listdir(bytes(tmp_path)))
+
+
+@pytest.mark.parametrize("path", ["/home/ann/base", "../ann", "~/ann", "C:\\Users\\ann", "models/ann/base"])
+def test_the_path_that_peft_leaves_in_a_card_is_not_published(path, folder, out):
+    (folder / "README.md").write_text(f"---\nbase_model: {path}\ntags:\n- base_model:adapter:{path}\n- lora\n---\n")
+    keys = general(folder, out)
+    assert (keys["tags"], "base_model.count" in keys) == (["lora"], False)
