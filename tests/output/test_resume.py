@@ -171,7 +171,8 @@ def test_a_cancelled_run_is_taken_up_by_a_batch(out, monkeypatch):
     assert gguf_tools.convert_many([Job(LLAMA, out)]).results[0].report.resumed > 0
 
 
-def test_a_stream_from_the_hub_fetches_little_more_than_is_missing(tmp_path, out):
+def test_a_stream_from_the_hub_fetches_little_more_than_is_missing(tmp_path, out, monkeypatch):
+    monkeypatch.setattr("gguf_tools.sources.hub.retries.PAUSES", (0,))
     options = {"stream": True, "resume": True, "threads": 1}
     with closing(Hub(tmp_path / "home")) as hub, hub.in_this_process():
         hub.add("acme/tiny", LLAMA)
