@@ -13,6 +13,7 @@ from gguf_tools.options import Running
 from gguf_tools.output import check_destination, split_paths
 from gguf_tools.output.destination import as_output_errors, check_room, make_folder
 from gguf_tools.output.partial import PartialFiles
+from gguf_tools.output.write import seal
 from gguf_tools.pipeline.writing import STREAMING_THREADS
 from gguf_tools.progress import Watch, on_threads
 from gguf_tools.sources.gguf_files import GgufFile
@@ -63,10 +64,7 @@ def write_with_keys(
                     files.put(index, len(MAGIC), memoryview(header)[len(MAGIC) :])
             for part in parts:
                 part.blob.check_unchanged()
-            # The magic comes last, so that whatever a crash leaves does not pass for a GGUF file.
-            for index in reversed(range(len(parts))):
-                files.put(index, 0, MAGIC)
-            files.commit()
+            seal(files, watch)
 
 
 def _copy_data(part: FileHeader, files: PartialFiles, index: int, start: int, watch: Watch) -> None:
