@@ -56,21 +56,45 @@ def halves(words: Array, is_bf16: bool, first: int, factor: float32, out: Array)
 
 
 @kernel
+def unpack(words: Array, homes: Array, shifts: Array, mask: int, out: Array) -> None:
+    """Each row's codes, a byte each, from the row of `words` that is its home."""
+    width = out.shape[1]
+    for row in range(len(out)):
+        for start in range(0, width, RUN):
+            codes = (load(words, homes[row] * width + start) >> shifts[row]) & mask
+            store(out, row * width + start, convert(codes, uint8))
+
+
+@kernel
 def scaled(
-    codes: Array, bits: int, levels: Array, scales: Array, runs: int, first: int, factor: float32, out: Array
+    codes: Array, levels: Array, scales: Array, zeros: Array, groups: Array, is_e4m3: bool, factor: float32, out: Array
 ) -> None:
-    """E4M3, or nibbles that stand for half their level, the low one first. So many `runs` of a row share a scale."""
+    """Of all the rows that it is given. Codes are bytes, or nibbles with the low one first, and stand for half a level.
+
+    `groups` says which of a row's scales and zeros each run has or, if it is as long as a row, each column.
+    """
     table, width = _words(levels), out.shape[1]
     for row in range(len(out)):
-        start, cell, left = (first + row) * width, uint64(0), runs
         for run in range(width // RUN):
-            if bits == 4:
-                pairs = load_pairs(codes, (start + RUN * run) >> 1)
-                values = convert(_level(table, convert(interleave(pairs & 15, pairs >> 4), int32)), float32) * 0.5
+            start = row * width + RUN * run
+            if codes.shape[1] < width:
+                pairs = load_pairs(codes, start >> 1)
+                items = convert(interleave(pairs & 15, pairs >> 4), int32)
             else:
-                values = small_floats(convert(load(codes, start + RUN * run), int32), 4, 3, 0x7F)
-            store(out, row * width + RUN * run, values * scales[uint64(first + row), cell] * factor)
-            cell, left = cell + uint64(left == 1), runs if left == 1 else left - 1
+                items = convert(load(codes, start), int32)
+            if is_e4m3:
+                values = small_floats(items, 4, 3, 0x7F)
+            elif levels.size:
+                values = convert(_level(table, items), float32) * 0.5
+            else:
+                values = convert(items, float32)
+            if groups.size < width:
+                group = groups[uint64(run)]
+                values = (values - zeros[uint64(row), group]) * scales[uint64(row), group] * factor
+            store(out, start, values)
+        if groups.size == width:
+            for i in range(width):
+                out[row, i] = (out[row, i] - zeros[row, groups[i]]) * scales[row, groups[i]] * factor
 
 
 @kernel

@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gguf_tools import kernels
-from gguf_tools.checks.verification.grids import Grid, Packing
-from gguf_tools.storage import DTYPES, Array, Reader, StoredTensor
+from gguf_tools.checks.verification.grids import Grid, Rows
+from gguf_tools.storage import Array, Reader, StoredTensor
 
 RUN = 16  # values that the kernels take at once
+ONE = np.float32(1)
 NO_LEVELS = np.empty(0, np.int32)
 
 
@@ -30,55 +31,60 @@ class Lattice(NamedTuple):
     sharing: int  # a sub-block is 2 ** sharing runs
 
 
+class Coded(NamedTuple):
+    """Rows of a source, as `kernels.verify_decoding.scaled` takes them."""
+
+    codes: Array
+    levels: Array
+    scales: Array
+    zeros: Array
+    groups: Array
+
+
 class Band(NamedTuple):
-    decode: Callable[[int, np.float32, Array], None]  # from a row on, times a factor, into as many rows as are given
+    decode: Callable[[int, np.float32, Array], object]  # from a row on, times a factor, into as many rows as are given
     lattice: Lattice | None = None
+    # Where a source's 4-bit codes may have been kept: so many of its rows from one on, and the file's blocks of 32.
+    coded: Callable[[int, int], Coded] | None = None
+    blocks: Array | None = None
+
+    def after(self, rows: int) -> "Band":
+        """Of a source."""
+        coded = self.coded
+        return Band(
+            lambda row, factor, out: self.decode(rows + row, factor, out),
+            coded=coded and (lambda row, count: coded(rows + row, count)),
+        )
 
 
 class Span(NamedTuple):
     """Some rows of a weight."""
 
     load: "Load"
-    rows: range
+    rows: Rows
     factor: np.float32
     scheme: str = ""
     tensors: tuple[StoredTensor, ...] = ()  # if they hold its rows in the scheme's usual way
 
 
-Load = Callable[[Reader, range], Band]  # valid until the reader's frame ends
+Load = Callable[[Reader, Rows], Band]  # valid until the reader's frame ends, unless its tensor is sideways
 
 
 def as_levels(whole_numbers: ArrayLike) -> Array:
     return np.asarray(whole_numbers).astype(np.int8).view(np.int32)
 
 
-def read_rows(tensor: StoredTensor, reader: Reader, rows: range) -> Array:
-    data = reader.array((len(rows), tensor.shape[1]), DTYPES[tensor.dtype])
-    reader.fill(tensor.blob, tensor.offset + rows.start * data.strides[0], data.data)
-    return data
+def load_floats(floats: Grid) -> Load | None:
+    dtype = floats.tensor.dtype
+
+    def load(reader: Reader, rows: Rows) -> Band:
+        words = floats.words(reader, rows)
+        if dtype == "F32":
+            return of_values(words)
+        return Band(partial(kernels.verify_decoding.halves, words.view(np.uint16), dtype == "BF16"))
+
+    return load if dtype == "F32" or (dtype in ("BF16", "F16") and floats.shape[1] % RUN == 0) else None
 
 
-def load_floats(tensor: StoredTensor) -> Load | None:
-    def load(reader: Reader, rows: range) -> Band:
-        words = read_rows(tensor, reader, rows).view(np.uint16)
-        return Band(partial(kernels.verify_decoding.halves, words, tensor.dtype == "BF16"))
-
-    return load if tensor.dtype in ("BF16", "F16") and tensor.shape[1] % RUN == 0 else None
-
-
-def load_scaled(codes: Grid, zero: int, scales: Grid | None, width: int) -> Load | None:
-    """For E4M3, and for nibbles that follow each other along a row."""
-    bits = 4 if codes.packing == Packing(1, 4) else 8
-    group = min(scales.cell[1], width) if scales else width
-    is_known = (bits == 4 or codes.tensor.dtype == "F8_E4M3") and not (scales and scales.groups)
-    if not is_known or width % RUN or group % RUN or 8 * codes.tensor.nbytes != codes.tensor.shape[0] * width * bits:
-        return None
-    levels = as_levels(2 * ((np.arange(16) if codes.table is None else codes.table) - zero))
-    by_group = scales and scales._replace(cell=(scales.cell[0], 1))
-
-    def load(reader: Reader, rows: range) -> Band:
-        data = read_rows(codes.tensor, reader, rows).view(np.uint8)
-        factors = by_group.tile(reader, rows, range(-(-width // group))) if by_group else np.ones((len(rows), 1), "f4")
-        return Band(partial(kernels.verify_decoding.scaled, data, bits, levels, factors, group // RUN))
-
-    return load
+def of_values(values: Array) -> Band:
+    return Band(lambda row, factor, out: np.multiply(values[row : row + len(out)], factor, out))

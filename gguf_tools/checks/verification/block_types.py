@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gguf_tools import ggml, kernels
-from gguf_tools.checks.verification.bands import NO_LEVELS, RUN, Band, Lattice, Load, as_levels, load_scaled, read_rows
-from gguf_tools.checks.verification.grids import E2M1, E4M3, Grid, look_up
+from gguf_tools.checks.verification.bands import NO_LEVELS, RUN, Band, Lattice, Load, as_levels
+from gguf_tools.checks.verification.formula import Formula
+from gguf_tools.checks.verification.grids import E2M1, E4M3, Grid, Rows, as_floats, look_up, read_rows
 from gguf_tools.storage import Array, Reader, StoredTensor
 
 TWICE_E2M1 = as_levels(2 * E2M1)
@@ -78,7 +79,8 @@ class Layout:
             return Band(partial(kernels.verify_decoding.nvfp4_blocks, blocks, levels, steps.ravel()), lattice)
         low, high = self._plane(self.low, blocks), self._plane(self.high, blocks) if self.high else blocks[:0]
         decode = partial(kernels.verify_decoding.blocks, low, high, self._places, levels, self.lowest, *scales)
-        return Band(decode, lattice)
+        is_nibbles = self._values == 32 and self.low.width == 4 and not self.high
+        return Band(decode, lattice, blocks=blocks if is_nibbles else None)
 
     def _plane(self, bits: Bits, blocks: Array) -> Array:
         """The kernel takes a run's bits from bytes that follow each other."""
@@ -88,7 +90,7 @@ class Layout:
 
 
 def _half(blocks: Array, start: int) -> Array:
-    return blocks[:, start : start + 2].view(np.float16).astype(np.float32)
+    return as_floats(blocks[:, start : start + 2].view(np.float16), "F16")
 
 
 def _plain(blocks: Array) -> tuple[Array, None]:
@@ -166,9 +168,9 @@ LAYOUTS = {
 
 
 def load_blocks(matrix: StoredTensor, kind: ggml.TensorType) -> Load | None:
-    def load(reader: Reader, rows: range) -> Band:
+    def load(reader: Reader, rows: Rows) -> Band:
         return LAYOUTS[kind.name].band(read_rows(matrix, reader, rows).reshape(-1, kind.block_bytes))
 
     if kind == ggml.F8_E4M3:
-        return load_scaled(Grid(matrix._replace(dtype=kind.name)), 0, None, matrix.shape[1])
+        return Formula(kind.name, Grid(matrix._replace(dtype=kind.name))).load(matrix.shape[1])
     return load if kind.name in LAYOUTS else None

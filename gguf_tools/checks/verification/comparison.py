@@ -9,9 +9,10 @@ import numpy as np
 
 from gguf_tools import ggml
 from gguf_tools.checks.verification.pairing import Pair
+from gguf_tools.checks.verification.planes import decoded
 from gguf_tools.checks.verification.tally import Outliers, Tally
 from gguf_tools.checks.verification.tolerance import Tolerance, bits_of
-from gguf_tools.checks.verification.values import BAND_VALUES, Values, decoded
+from gguf_tools.checks.verification.values import BAND_VALUES, Values
 from gguf_tools.errors import CancelledError, some_of
 from gguf_tools.findings import Fault
 from gguf_tools.progress import Watch, on_threads
@@ -45,9 +46,7 @@ class _Comparison:
         self.tolerance = _tolerance(pair)
 
     def run(self, advance: Callable[[int], None]) -> Outcome:
-        # Each band of a transposed source takes a read for every stored row.
-        band = BAND_VALUES * (4 if any(piece.transposed for piece in self.expected.pieces) else 1)
-        step = max(1, band // self.width) * self.width
+        step = max(1, BAND_VALUES // self.width) * self.width
         tallies = [Tally(self.tolerance, self.width) for _ in range(self.count)]
         for index, tally in enumerate(tallies):
             for start in range(index * self.size, (index + 1) * self.size, step):

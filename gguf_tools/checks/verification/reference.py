@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from gguf_tools.architectures.scope import stand_in
 from gguf_tools.checks.contents import is_adapter_file
 from gguf_tools.checks.verification.metadata import SourceTokenizer, load_tokenizer
+from gguf_tools.checks.verification.planes import decoded, file_weights
 from gguf_tools.checks.verification.schemes import reread
-from gguf_tools.checks.verification.values import decoded, file_weights
 from gguf_tools.errors import OptionError
 from gguf_tools.findings import Fault
 from gguf_tools.gguf_file import Header

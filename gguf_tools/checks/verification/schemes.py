@@ -1,4 +1,4 @@
-"""Every scheme, read a second time, as one formula: (codes − zeros) × scales × columns × a global scale."""
+"""Every scheme, read a second time, as a `Formula`."""
 
 import re
 from collections.abc import Mapping
@@ -7,9 +7,9 @@ from itertools import product
 
 import numpy as np
 
-from gguf_tools.checks.verification.bands import Load, load_floats, load_scaled
+from gguf_tools.checks.verification.formula import Formula
 from gguf_tools.checks.verification.grids import E2M1, E4M3, E8M0, Grid, Packing, as_floats
-from gguf_tools.checks.verification.values import Decoded
+from gguf_tools.checks.verification.planes import Decoded
 from gguf_tools.schemes import QuantizationConfig, recognize
 from gguf_tools.storage import FLOATS, Array, Reader, StoredTensor
 from gguf_tools.weights import Inventory, Weight, stack
@@ -28,45 +28,6 @@ ROLES = (
 )
 FUSED_ROLES = (*ROLES, "scale", "scale_inv")
 EXPERT = re.compile(r"(.*)\.(\d+)\.(gate_proj|up_proj|down_proj|w1|w3|w2)\.weight")
-
-
-@dataclass(frozen=True)
-class Formula:
-    scheme: str
-    codes: Grid
-    scales: Grid | None = None
-    zeros: Grid | int = 0
-    columns: Grid | None = None
-    global_scale: float | None = None
-    divisors: Grid | None = None
-    transposed: bool = False  # the grids are the transpose of the weight
-
-    def tile(self, reader: Reader, rows: range, columns: range) -> Array:
-        values = self.codes.tile(reader, rows, columns)
-        if self.zeros:
-            values = values - (self.zeros.tile(reader, rows, columns) if isinstance(self.zeros, Grid) else self.zeros)
-        for grid in filter(None, (self.scales, self.columns)):
-            values = values * grid.tile(reader, rows, columns)
-        return values / self.divisors.tile(reader, rows, columns) if self.divisors else values
-
-    def weight(self, name: str, shape: Shape) -> Weight:
-        stored = shape[::-1] if self.transposed else shape
-        plane = Decoded(self.tile, stored, self.scheme, self._load(stored[1]), self._usual_tensors)
-        weight = plane.weight(name, self.global_scale)
-        return weight.transpose() if self.transposed else weight
-
-    @property
-    def _usual_tensors(self) -> tuple[StoredTensor, ...]:
-        if self.scheme == "NVFP4" and self.scales and self.scales.cell == (1, 16) and not self.scales.shard:
-            return self.codes.tensor, self.scales.tensor
-        return (self.codes.tensor,) if self.scheme == "BF16" else ()
-
-    def _load(self, width: int) -> Load | None:
-        if self.columns or self.divisors or isinstance(self.zeros, Grid):
-            return None
-        if self.scheme in FLOATS:
-            return load_floats(self.codes.tensor) if self.codes.tensor.shape[1] == width else None
-        return load_scaled(self.codes, self.zeros, self.scales, width)
 
 
 @dataclass(frozen=True)
@@ -200,7 +161,8 @@ def _reread(name: str, first: Weight, roles: Tensors, formulas: FormulaReader) -
         shape = part.shape[0], part.shape[-1]
         if len(part.shape) != 2 or (formula := formulas.read(own, shape)) is None:
             return None
-        (piece,) = formula.weight(name, shape).pieces
+        weight = Decoded.of(formula, shape[::-1] if formula.transposed else shape).weight(name, formula.global_scale)
+        (piece,) = (weight.transpose() if formula.transposed else weight).pieces
         calibrated = part.pieces[0].matrix  # no weight depends on these two
         matrix = piece.matrix._replace(input_scale=calibrated.input_scale, cache_scale=calibrated.cache_scale)
         matrices.append(Weight(shape, (piece._replace(matrix=matrix),)))

@@ -10,11 +10,11 @@ import numpy as np
 
 from gguf_tools import kernels
 from gguf_tools.checks.verification.bands import RUN, Span
-from gguf_tools.checks.verification.kept import Sums, measure_kept
+from gguf_tools.checks.verification.kept import Sums, measure_kept, measure_nibbles
 from gguf_tools.checks.verification.tolerance import SMALLEST_BLOCK, Tolerance
 from gguf_tools.storage import Array, Reader
 
-CACHED_VALUES = 1 << 16  # compared at a time
+CACHED_VALUES = 1 << 17  # compared at a time
 FEW_BLOCKS, FEW_IN_MANY = 2, 0.02
 EXACT, COARSE = 2e-6, 0.12  # of noise; four bits give less
 NOWHERE = np.empty((0, 0, 0), np.float32)
@@ -55,6 +55,9 @@ class Tally:
             self._count(sums, height * self.width)
             return
         source, file = expected.load(reader, expected.rows), found.load(reader, found.rows)
+        if sums := measure_nibbles(source, expected.factor, file, found.factor, height, self._stated):
+            self._count(sums, height * self.width)
+            return
         step = min(height, max(1, CACHED_VALUES // self.width))
         values = reader.array((2, step, self.width), np.float32)
         for row in range(0, height, step):

@@ -10,6 +10,7 @@ from gguf_tools.checks.verdicts import Contents
 from gguf_tools.checks.verification.comparison import compare_all
 from gguf_tools.checks.verification.metadata import TOKENS, MetadataCheck
 from gguf_tools.checks.verification.pairing import JOINED, Pair, pair_up, with_history
+from gguf_tools.checks.verification.planes import file_weights
 from gguf_tools.checks.verification.reference import (
     Reference,
     as_the_file_implies,
@@ -18,7 +19,6 @@ from gguf_tools.checks.verification.reference import (
     unchecked_notes,
 )
 from gguf_tools.checks.verification.running import Run, RunOn, build_faults
-from gguf_tools.checks.verification.values import file_weights
 from gguf_tools.errors import OptionError, UnsupportedError, some_of
 from gguf_tools.findings import Fault, Verification
 from gguf_tools.gguf_file import Header, read_file

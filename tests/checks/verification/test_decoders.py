@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from gguf_tools import ggml, kernels
+from gguf_tools.checks.verification.bands import NO_LEVELS
 from gguf_tools.checks.verification.block_types import LAYOUTS
 from gguf_tools.checks.verification.grids import E4M3
 
@@ -33,5 +34,6 @@ def test_every_half():
 def test_every_e4m3_with_a_short_last_group():
     codes, values = np.arange(256, dtype=np.uint8).reshape(1, -1), np.empty((1, 256), np.float32)
     scales = np.float32([[1, 2, 3]])
-    kernels.verify_decoding.scaled(codes, 8, np.zeros(4, np.int32), scales, 6, 0, HALF, values)
+    groups = np.arange(16, dtype=np.uint32) // 6
+    kernels.verify_decoding.scaled(codes, NO_LEVELS, scales, 0 * scales, groups, True, HALF, values)
     np.testing.assert_array_equal(values[0], E4M3 * scales.repeat(96)[:256] * HALF)

@@ -85,8 +85,12 @@ def test_a_repaired_file_against_the_old_one_and_the_checkpoint(name, tmp_path, 
     assert_sound(fixture(name), out)
 
 
-@pytest.mark.parametrize(("source", "outtype"), [(QWEN2, "auto"), (QWEN3_FP8, "q4_k_m")], ids=["nvfp4", "fp8"])
-def test_it_uses_none_of_the_converters_kernels(source, outtype, monkeypatch, out):
+@pytest.mark.parametrize(
+    ("name", "outtype"),
+    [(QWEN2.name, "auto"), (QWEN3_FP8.name, "q4_k_m"), ("qwen2-awq", "auto"), ("llama-gptq-actorder", "auto")],
+)
+def test_it_uses_none_of_the_converters_kernels(name, outtype, monkeypatch, out):
+    source = fixture(name)
     gguf_tools.convert(source, out, outtype=outtype, sync=False)
     called, call = set(), Kernel.__call__
     monkeypatch.setattr(Kernel, "__call__", lambda kernel, *more: called.add(kernel.name) or call(kernel, *more))
