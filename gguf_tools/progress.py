@@ -2,9 +2,10 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
+from itertools import islice
 from typing import TypeVar, TypeVarTuple
 
 from gguf_tools.errors import CancelledError
@@ -97,3 +98,24 @@ def on_threads(
         for thread in threads:
             thread.join(max(0, deadline - time.monotonic()))
         raise
+
+
+def among_threads(
+    items: Iterable[T],
+    work: Callable[[Iterator[T]], None],
+    count: int,
+    poll: Callable[[], None],
+    abort: Callable[[], None] = lambda: None,
+) -> None:
+    """The same, where each thread takes the next item until none is left, or it is asked to stop."""
+    queue, lock = iter(items), threading.Lock()
+
+    def share(stop: threading.Event) -> Iterator[T]:
+        while not stop.is_set():
+            with lock:
+                taken = list(islice(queue, 1))
+            if not taken:
+                return
+            yield taken[0]
+
+    on_threads(lambda stop: work(share(stop)), count, poll, abort)

@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import cache, partial
 
 from gguf_tools import limits
-from gguf_tools.adapters.merge import merge_adapters
 from gguf_tools.architectures import Family, find_family, map_model, outline_model
 from gguf_tools.architectures.projector import map_projector, without_language_model, without_towers
 from gguf_tools.errors import Problems, SourceError, UnsupportedError
@@ -40,6 +39,8 @@ def read_checkpoint(origin: Origin, reading: Reading, recognize: Recognize, with
         with _with_tokenizer_problems(folder, config, family, reading) if with_tokenizer else nullcontext():
             tensors, inventory, notes = read_weights(origin, config, recognize)
             if origin.adapters:
+                from gguf_tools.adapters.merge import merge_adapters
+
                 base = map_model(family, inventory.copy(), folder, config, reading)
                 inventory, config = merge_adapters(inventory, config, base, origin.adapters)
             model = map_model(family, inventory, folder, config, reading)

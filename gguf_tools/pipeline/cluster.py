@@ -14,7 +14,7 @@ from gguf_tools.options import InMemory, Part, PathLike, Reading, Running, ancho
 from gguf_tools.output import clear_abandoned
 from gguf_tools.output.destination import as_output_errors, check_room
 from gguf_tools.output.lease import Revoked, lease_beside
-from gguf_tools.output.partial import RESUMABLE, PartialFiles
+from gguf_tools.output.partial import PartialFiles
 from gguf_tools.output.resumable import ResumableFiles, saved_bytes
 from gguf_tools.output.write import seal
 from gguf_tools.pipeline.fingerprints import fingerprint, marked
@@ -22,7 +22,7 @@ from gguf_tools.pipeline.outputs import Outcome, Output, all_files
 from gguf_tools.pipeline.parts import deal, share_of
 from gguf_tools.pipeline.placing import Request
 from gguf_tools.pipeline.preparation import plan_outputs
-from gguf_tools.pipeline.writing import fetched, filled, threads_for
+from gguf_tools.pipeline.writing import fetched, filled, still_missing, threads_for
 from gguf_tools.progress import TICK, Watch
 from gguf_tools.report import Report
 
@@ -63,7 +63,7 @@ def write_elsewhere(
         if not running.resume:
             clean_up.callback(clear_abandoned, *files)
         with _Crew(running.executor) as crew, lease_beside(first) as lease:
-            _check_room(shares, sizes)
+            check_room(still_missing({path: sizes[path] for path in share} for share in shares))
             for number in range(1, len(shares) + 1):
                 own = Running(running.threads, running.sync, running.resume, Part(number, len(shares)))
                 crew.submit(Task(source, anchored(outputs[0].reading), requests, own, fingerprints, lease))
@@ -103,7 +103,7 @@ def fill_part(task: Task) -> Filled | ConversionError:
                 "Name a revision, and install one version everywhere.",
                 code="parts_differ",
             )
-        share, _ = fetched(share_of(list(map(marked, outputs)), task.running.part), running, watch)
+        share, _ = fetched(share_of(list(map(marked, outputs, task.fingerprints)), task.running.part), running, watch)
         with filled(share, running, watch) as (files, outcome):
             assert isinstance(files, ResumableFiles)
             return Filled(files.hand_over(), outcome)
@@ -167,11 +167,6 @@ def _lost(task: Task) -> ConversionError:
         "Check the workers' memory and logs, and that each has gguf-tools.",
         code="worker_lost",
     )
-
-
-def _check_room(shares: Sequence[Sequence[Path]], sizes: dict[Path, int]) -> None:
-    parts = (PartialFiles({path: sizes[path] for path in share}, sync=False) for share in shares)
-    check_room({path: size for files in parts for path, size in files.missing(files.paths_of(RESUMABLE)).items()})
 
 
 def _slots(executor: Any) -> int:

@@ -44,11 +44,11 @@ def fingerprint(output: Output) -> str:
     return _digest_of(facts)
 
 
-def marked(output: Output) -> Output:
+def marked(output: Output, known_fingerprint: str = "") -> Output:
     """Each file of a split says which others it belongs with."""
     if len(output.layouts) == 1:
         return output
-    mark = fingerprint(output)
+    mark = known_fingerprint or fingerprint(output)
     return replace(output, layouts=tuple(layout.marked(mark) for layout in output.layouts))
 
 

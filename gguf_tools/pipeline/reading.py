@@ -18,7 +18,6 @@ from gguf_tools.metadata.overrides import apply_overrides
 from gguf_tools.metadata.provenance import provenance
 from gguf_tools.model import PROJECTOR
 from gguf_tools.options import InMemory, PathLike, Reading
-from gguf_tools.pipeline.adapter_files import read_adapter
 from gguf_tools.pipeline.checkpoints import Recognize, read_checkpoint
 from gguf_tools.pipeline.origin import find_origin
 from gguf_tools.pipeline.source import Source
@@ -47,6 +46,8 @@ def read_source(
     elif not isinstance(source, InMemory) and names_gguf(source, reading.hub):
         opened = _read_gguf(open_gguf(source, reading.stream, reading.hub), reading)
     elif (origin := find_origin(source, reading)).stays_apart:
+        from gguf_tools.pipeline.adapter_files import read_adapter
+
         opened = read_adapter(origin, reading)
     else:
         opened = read_checkpoint(origin, reading, recognize, with_tokenizer)

@@ -1,9 +1,7 @@
 """Gives a finished GGUF file other keys. All after the header is copied as it is."""
 
 import os
-import threading
 from collections.abc import Iterator, Mapping
-from functools import partial
 from pathlib import Path
 
 from gguf_tools.errors import OptionError
@@ -15,7 +13,7 @@ from gguf_tools.output.destination import as_output_errors, check_room, make_fol
 from gguf_tools.output.partial import PartialFiles
 from gguf_tools.output.write import seal
 from gguf_tools.pipeline.writing import STREAMING_THREADS
-from gguf_tools.progress import Watch, on_threads
+from gguf_tools.progress import Watch, among_threads
 from gguf_tools.sources.gguf_files import GgufFile
 from gguf_tools.sources.hub.fetching import Remote, download
 from gguf_tools.sources.local import CACHED_REPO
@@ -71,11 +69,11 @@ def _copy_data(part: FileHeader, files: PartialFiles, index: int, start: int, wa
     threads, step = (STREAMING_THREADS, REMOTE_STEP) if is_remote(part.blob) else (1, STEP)
     size, reached = part.blob.size - part.data_start, 0
 
-    def work(offsets: Iterator[int], stop: threading.Event) -> None:
+    def work(offsets: Iterator[int]) -> None:
         nonlocal reached
         buffer = memoryview(bytearray(step))
         with Reader() as reader, files.writer(index) as write:
-            while not stop.is_set() and (offset := next(offsets, None)) is not None:
+            for offset in offsets:
                 data = buffer[: size - offset]
                 reader.fill(part.blob, part.data_start + offset, data)
                 write(start + offset, data)
@@ -84,7 +82,7 @@ def _copy_data(part: FileHeader, files: PartialFiles, index: int, start: int, wa
     def report() -> None:
         watch.tick(start + reached, start + size)
 
-    on_threads(partial(work, iter(range(0, size, step))), threads, report)
+    among_threads(range(0, size, step), work, threads, report)
 
 
 def _is_in_the_hubs_cache(path: Path) -> bool:

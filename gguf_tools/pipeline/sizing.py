@@ -1,7 +1,6 @@
 """--size and --bits: the plan with the least expected harm whose files, headers and all, are within a size."""
 
-import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from math import ceil, inf
 
@@ -19,7 +18,7 @@ from gguf_tools.planning import Plan, PlannedTensor, TypePolicy, make_plan
 from gguf_tools.planning.budget import Offer, share_out
 from gguf_tools.planning.ladder import ladder
 from gguf_tools.planning.sensitivity import sensitivities
-from gguf_tools.progress import Watch, on_threads
+from gguf_tools.progress import Watch, among_threads
 from gguf_tools.storage import Reader
 from gguf_tools.targets.target import target_for
 
@@ -65,21 +64,17 @@ class Sizer:
     def _measure(
         self, ladders: Ladders, quantizer: GgmlQuantizer | None, threads: int, watch: Watch
     ) -> dict[str, Measures]:
-        names, lock, effort, imatrix = iter(ladders), threading.Lock(), Effort.among(len(ladders)), self.policy.imatrix
-        found = {}
+        effort, imatrix, found = Effort.among(len(ladders)), self.policy.imatrix, {}
 
-        def work(stop: threading.Event) -> None:
+        def work(names: Iterator[str]) -> None:
             with Reader() as reader, np.errstate(all="ignore"):
-                while not stop.is_set():
-                    with lock:
-                        if not (name := next(names, None)):
-                            return
+                for name in names:
                     weight = self.tensors[name].weight
                     entry = imatrix.entry(name, weight.shape) if imatrix else None
                     with reader.frame():
                         found[name] = measure(weight, entry, ladders[name], effort, quantizer, reader)
 
-        on_threads(work, threads, watch.check)
+        among_threads(ladders, work, threads, watch.check)
         return {name: found[name] for name in ladders}
 
     def _fit(self, measured: Mapping[str, Measures], smallest: Plan) -> Plan:

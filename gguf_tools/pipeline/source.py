@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from gguf_tools.encoders.libggml import find_quantizer
 from gguf_tools.errors import OptionError
@@ -11,15 +11,16 @@ from gguf_tools.model import PROJECTOR, Model
 from gguf_tools.options import PathLike
 from gguf_tools.output import usable_cores
 from gguf_tools.output_types import FROM_GGML
-from gguf_tools.pipeline.sizing import Sizer
 from gguf_tools.planning import Method, Plan, TypePolicy, make_plan
-from gguf_tools.planning.adapter import Base, plan_adapter
 from gguf_tools.planning.projector import plan_projector
 from gguf_tools.progress import Watch
 from gguf_tools.sources.adapter import Adapter
 from gguf_tools.sources.hub.fetching import Remote
 from gguf_tools.storage import Blob, Folder, LocalFile
 from gguf_tools.storage.reader import REQUESTS_AT_ONCE
+
+if TYPE_CHECKING:
+    from gguf_tools.planning.adapter import Base
 
 
 class Plans(NamedTuple):
@@ -36,10 +37,12 @@ class Source:
     unused: frozenset[Blob] = frozenset()  # shards of which every tensor is dropped
     projector: Model | None = None  # beside the language model
     adapters: Sequence[Adapter] = ()  # that are in the model's weights
-    base: Base | None = None  # if only their difference from it is wanted, as an adapter's file
+    base: "Base | None" = None  # if only their difference from it is wanted, as an adapter's file
 
     def plans(self, policy: TypePolicy, threads: int | None = None, watch: Watch = Watch()) -> Plans:  # noqa: B008
         if self.base:
+            from gguf_tools.planning.adapter import plan_adapter
+
             return Plans(plan_adapter(self.model, self.base, policy.writing), None)
         if self.model.architecture == PROJECTOR:
             return Plans(plan_projector(self.model, policy.writing, is_alone=True), None)
@@ -47,6 +50,8 @@ class Source:
             raise OptionError("--mmproj-type: is for a projector, and none is written. Add --mmproj FILE.")
         beside = plan_projector(self.projector, policy.writing, is_alone=False) if self.projector else None
         if policy.size_flag:
+            from gguf_tools.pipeline.sizing import Sizer
+
             threads = threads or (REQUESTS_AT_ONCE if self.remote_shards() else usable_cores())
             plan = Sizer(self.model, policy).plan(threads, watch)
         else:

@@ -1,6 +1,6 @@
 """Fetches what planned outputs need, and writes them all from one read of it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -48,8 +48,13 @@ def make_room(outputs: Sequence[Output], resume: bool) -> None:
     for path in sizes:
         make_folder(path.parent)
     clear_abandoned(*sizes, spare_resumable=resume)
-    files = PartialFiles(sizes, sync=False)
-    check_room(files.missing(files.paths_of(RESUMABLE)) if resume else sizes)
+    check_room(still_missing([sizes]) if resume else sizes)
+
+
+def still_missing(shares: Iterable[dict[Path, int]]) -> dict[Path, int]:
+    """The bytes that each file takes beyond its resumable work. The files of a share are resumed together."""
+    parts = (PartialFiles(sizes, sync=False) for sizes in shares)
+    return {path: size for files in parts for path, size in files.missing(files.paths_of(RESUMABLE)).items()}
 
 
 def fetched(outputs: Sequence[Output], running: Running, watch: Watch) -> tuple[list[Output], int]:

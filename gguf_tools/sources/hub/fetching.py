@@ -1,11 +1,10 @@
 """Downloads the shards that a plan needs into the hub's cache, and checks them there."""
 
-import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Protocol, runtime_checkable
 
-from gguf_tools.progress import Watch, on_threads
+from gguf_tools.progress import Watch, among_threads
 from gguf_tools.storage import Blob
 
 AT_ONCE = 4
@@ -27,14 +26,13 @@ class Remote(Protocol):
 
 
 def download(files: Sequence[Remote], watch: Watch) -> None:
-    queue, done = iter(files), dict.fromkeys(files, 0)
-    total = sum(file.size for file in files)
+    done, total = dict.fromkeys(files, 0), sum(file.size for file in files)
 
     def advance(file: Remote, count: int) -> None:
         done[file] = max(done[file], min(count, file.size - 1))  # the last byte counts once all are stored
 
-    def work(stop: threading.Event) -> None:
-        while not stop.is_set() and (file := next(queue, None)):
+    def work(share: Iterator[Remote]) -> None:
+        for file in share:
             file.download(partial(advance, file))
 
     def abort() -> None:
@@ -42,5 +40,5 @@ def download(files: Sequence[Remote], watch: Watch) -> None:
             file.stop()
 
     watch.tick(0, total)
-    on_threads(work, min(len(files), AT_ONCE), lambda: watch.tick(sum(done.values()), total), abort)
+    among_threads(files, work, min(len(files), AT_ONCE), lambda: watch.tick(sum(done.values()), total), abort)
     watch.tick(total, total)
