@@ -1,4 +1,4 @@
-"""Python's garbage collector, which a large plan keeps busy for nothing: it makes many objects, and no garbage."""
+"""Python's garbage collector, which planning and compiling keep busy: they make many objects, and little garbage."""
 
 import gc
 import threading
@@ -33,3 +33,18 @@ def rare_collections() -> Iterator[None]:
 
 def _raised(threshold: int) -> int:
     return threshold and max(threshold, OBJECTS_BETWEEN_COLLECTIONS)  # 0 means never
+
+
+@contextmanager
+def no_collections() -> Iterator[None]:
+    """For compiling, which makes a million objects that mostly stay. They then count as old, and are seldom scanned."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if not gc.get_freeze_count():  # what a program has frozen stays so
+            gc.freeze()
+            gc.unfreeze()
+        if was_enabled:
+            gc.enable()

@@ -6,7 +6,7 @@ import threading
 import pytest
 
 import gguf_tools
-from gguf_tools.collector import OBJECTS_BETWEEN_COLLECTIONS, rare_collections
+from gguf_tools.collector import OBJECTS_BETWEEN_COLLECTIONS, no_collections, rare_collections
 from tests.support.corpus import MIXTRAL
 
 
@@ -57,3 +57,27 @@ def test_the_programs_own_choice_stands():
     with rare_collections():
         assert gc.get_threshold()[0] == 0
     assert gc.get_threshold()[0] == 0
+
+
+@pytest.mark.parametrize("is_enabled", [True, False])
+def test_compiling_collects_nothing_and_leaves_the_collector_as_it_was(is_enabled):
+    (gc.enable if is_enabled else gc.disable)()
+    try:
+        before = gc.get_stats()
+        with no_collections():
+            made = [[] for _ in range(2 * OBJECTS_BETWEEN_COLLECTIONS)]
+        assert (gc.get_stats(), gc.isenabled(), gc.get_freeze_count()) == (before, is_enabled, 0)
+        assert any(each is made for each in gc.get_objects(2))
+    finally:
+        gc.enable()
+
+
+def test_what_a_program_has_frozen_stays_so():
+    gc.freeze()
+    try:
+        with no_collections():
+            made = [[]]
+        assert gc.get_freeze_count()
+        assert any(each is made for each in gc.get_objects())
+    finally:
+        gc.unfreeze()

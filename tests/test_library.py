@@ -131,3 +131,13 @@ def test_importing_and_help_load_nothing_heavy(code):
     loaded = set(re.findall(r"\| +(\w+)", done.stderr))
     assert "gguf_tools" in loaded
     assert not loaded & {"numpy", "numba", "gguf", "torch", "huggingface_hub", "rich"}
+
+
+def test_a_plain_conversion_loads_nothing_that_it_does_not_need(out):
+    command = [sys.executable, "-X", "importtime", "-m", "gguf_tools", LLAMA, out]
+    for _ in range(2):  # the first may compile
+        out.unlink(missing_ok=True)
+        done = subprocess.run(command, capture_output=True, text=True, cwd=ROOT, check=True)
+    loaded = set(re.findall(r"\| +([\w.]+)", done.stderr))
+    assert "gguf_tools.kernels.calling" in loaded
+    assert not loaded & {"numba", "torch", "huggingface_hub", "gguf_tools.adapters", "gguf_tools.pipeline.sizing"}

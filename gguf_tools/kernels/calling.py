@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import ndarray
 
+from gguf_tools.collector import no_collections
 from gguf_tools.kernels.cache import remembered
 from gguf_tools.kernels.machine import load
 
@@ -51,6 +52,7 @@ class Kernel:
         return kind
 
     def _prepare(self, kinds: list[Kind]) -> Callable[..., Any]:
+        @no_collections()
         def build() -> bytes:
             from gguf_tools.kernels.compiler import compile_kernel
 

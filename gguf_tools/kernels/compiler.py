@@ -16,6 +16,10 @@ from gguf_tools.kernels.target import translate
 BYTES, SIZES = cgutils.voidptr_t, cgutils.intp_t.as_pointer()
 # numpy's C struct, which is part of its ABI: Python's header, the data, the dimensions, the shape and the strides.
 ARRAY = ir.LiteralStructType([ir.ArrayType(ir.IntType(8), object.__basicsize__), BYTES, ir.IntType(32), SIZES, SIZES])
+TIDYING = (
+    *("always_inliner", "global_dead_code_eliminate", "sroa", "simplify_cfg", "instruction_combine"),
+    *("sroa", "simplify_cfg", "loop_rotate", "instruction_combine", "simplify_cfg"),
+)
 
 
 def compile_kernel(function: Callable[..., Any], kinds: Sequence[Kind]) -> bytes:
@@ -25,7 +29,7 @@ def compile_kernel(function: Callable[..., Any], kinds: Sequence[Kind]) -> bytes
             module = llvm.parse_assembly(str(_entry(result)))
         module.link_in(result.library._get_module_for_linking())
         machine = target_machine()
-        _optimize(module, machine)
+        _optimize(module, machine, getattr(function, "is_as_written", False))
         # LLVM would end the process on loading a call to a function that is not there.
         declared = (each.name for each in module.functions if each.is_declaration)
         if calls := [name for name in declared if not name.startswith(("llvm.", *IMPORTS))]:
@@ -105,11 +109,14 @@ def _array(context: Any, builder: Any, kind: Any, source: Any) -> Any:
     return array._getvalue()
 
 
-def _optimize(module: Any, machine: Any) -> None:
+def _optimize(module: Any, machine: Any, is_as_written: bool) -> None:
     for each in *module.functions, *module.global_variables:
         if not each.is_declaration and each.name != ENTRY:
             each.linkage = "internal"
     tuning = llvm.create_pipeline_tuning_options(speed_level=3)
     tuning.loop_vectorization, tuning.slp_vectorization = True, False
     passes = llvm.create_pass_builder(machine, tuning)
-    passes.getModulePassManager().run(module, passes)
+    manager = llvm.create_new_module_pass_manager() if is_as_written else passes.getModulePassManager()
+    for name in TIDYING if is_as_written else ():
+        getattr(manager, f"add_{name}_pass")()
+    manager.run(module, passes)

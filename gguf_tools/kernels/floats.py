@@ -36,6 +36,12 @@ def half_value(half: Any) -> Any:
     return float_of(uint32((subnormal if size < 0x400 else normal) | uint32((half & 0x8000) << 16)))
 
 
+@inlined
+def squared(value: Any) -> Any:
+    """For `**`, numba would start its whole compiler."""
+    return float(value) * float(value)
+
+
 @kernel
 def from_bf16(bits: Array, scale: float32, out: Array) -> None:
     for i in range(bits.size):

@@ -2,13 +2,14 @@
 
 from typing import Any
 
-from numpy import float32, int16, int32, rint, uint8, uint32
+from numpy import float32, int16, int32, uint8, uint32
 
-from gguf_tools.kernels.floats import half_bits, half_value
+from gguf_tools.kernels.floats import half_bits, half_value, squared
 from gguf_tools.kernels.jit import Array, inlined, kernel
 from gguf_tools.kernels.vectors import Vector, convert, interleave, loader, store
 
 BLOCK = 32
+SHIFTER = 1.5 * 2**23  # adding it, and taking it off again, rounds to the nearest whole number
 
 load_pairs, load_codes = loader(BLOCK // 2), loader(BLOCK)
 
@@ -98,13 +99,13 @@ def to_q8_0(codes: Array, out: Array, scales: Array, factor: float32, zeros: Arr
         half = half_bits(scale * stretch)
         out[block, 0], out[block, 1] = half & 0xFF, (half >> 8) & 0xFF
         if stretch == 1:
-            error += squares * float(half_value(half) - scale) ** 2
+            error += squares * squared(half_value(half) - scale)
         else:
             for i in range(width):
                 wanted = float32(int16(codes[block, i]) - zero)
-                code = min(rint(wanted / stretch), float32(127))
+                code = min(wanted / stretch + float32(SHIFTER) - float32(SHIFTER), float32(127))
                 out[block, 2 + i] = int32(code)
-                error += float(code * half_value(half) - wanted * scale) ** 2
-        energy += squares * float(scale) ** 2
+                error += squared(code * half_value(half) - wanted * scale)
+        energy += squares * squared(scale)
         largest = max(largest, uint32(half & 0x7FFF))
     return largest, error, energy

@@ -24,6 +24,12 @@ def kernel(function: Function) -> Function:
     return cast(Function, Kernel(f"{function.__module__}.{function.__name__}" if is_known else None, lambda: function))
 
 
+def kernel_as_written(function: Function) -> Function:
+    """For one whose loops gain nothing from LLVM's vectorizing and unrolling, which take half of its time."""
+    vars(function)["is_as_written"] = True
+    return kernel(function)
+
+
 def inlined(function: Function) -> Function:
     """A helper of kernels."""
     return cast(Function, register_jitable(forceinline=True, error_model="numpy")(function))

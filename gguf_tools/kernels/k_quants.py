@@ -6,7 +6,7 @@ Rounding a fitted scale to such a multiple spoils the fit, so multiples are trie
 from numpy import float32, inf
 
 from gguf_tools.kernels.fitting import fitted_scale, sums
-from gguf_tools.kernels.jit import Array, inlined, kernel
+from gguf_tools.kernels.jit import Array, inlined, kernel, kernel_as_written
 from gguf_tools.kernels.lanes import largest_of_each, total_of_each
 from gguf_tools.kernels.pairs import pair_up, rough_error, rough_line
 from gguf_tools.kernels.tiles import (
@@ -34,7 +34,7 @@ def _store_unit(heads: Array, plane: int, first: int, units: Vector, values: Arr
     return store_half(heads, plane, first, largest_of_each(units, BLOCK // len(values)) + ROUNDING_UP)
 
 
-@kernel
+@kernel_as_written
 def with_minimum(
     sub_blocks: Array,
     importance: Array,
@@ -86,7 +86,7 @@ def with_minimum(
         store_byte(heads, MINIMUM, first, best_minimum)
 
 
-@kernel
+@kernel_as_written
 def q6_k(
     sub_blocks: Array,
     importance: Array,

@@ -9,7 +9,7 @@ from typing import Any
 
 from numpy import float32, int32, uint8, uint16, uint32, uint64
 
-from gguf_tools.kernels.floats import half_bits, half_value
+from gguf_tools.kernels.floats import half_bits, half_value, squared
 from gguf_tools.kernels.fp8 import e4m3_values
 from gguf_tools.kernels.jit import Array, inlined, kernel
 from gguf_tools.kernels.nvfp4 import twice_e2m1_sizes
@@ -122,4 +122,4 @@ def fold(codes: Array, scales: Array, scale: float32, out: Array) -> tuple[Any, 
         largest_half = max(largest_half, half)
         total_error += error
         total_energy += energy
-    return largest_half, total_error * float(unit) ** 2, total_energy * float(unit) ** 2
+    return largest_half, total_error * squared(unit), total_energy * squared(unit)

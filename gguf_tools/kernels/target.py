@@ -5,7 +5,7 @@ itself and again in every caller. That is most of the time of compiling. A progr
 """
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cache, cached_property
 from importlib import import_module
 from typing import Any
 
@@ -13,6 +13,7 @@ from numba.core import codegen, compiler, cpu, dispatcher, registry, target_exte
 from numba.core import typed_passes as typed
 from numba.core import untyped_passes as untyped
 from numba.core.compiler_machinery import PassManager
+from numba.core.typing import mathdecl
 
 TARGET = "gguf_tools"
 # What kernels may use: numbers, ranges, tuples, and the items and slices of arrays.
@@ -28,6 +29,7 @@ PASSES = (
 class _Compiler(compiler.CompilerBase):  # type: ignore[misc]
     def define_pipelines(self) -> list[Any]:
         manager = PassManager(TARGET)
+        manager._ENFORCING = False  # would analyse the function again after each pass
         for each in PASSES:
             manager.add_pass(each)
         manager.finalize()
@@ -36,6 +38,10 @@ class _Compiler(compiler.CompilerBase):  # type: ignore[misc]
 
 class _Typing(typing.Context):  # type: ignore[misc]
     known: dict[tuple[Any, ...], Any]
+
+    def load_additional_registries(self) -> None:
+        """Without numpy's, whose arithmetic of arrays would be tried on every operation."""
+        self.install_registry(mathdecl.registry)
 
     def resolve_function_type(self, function: Any, arguments: Any, keywords: Any) -> Any:
         """Inference asks about every operation again and again, until no type changes."""
@@ -60,12 +66,12 @@ class _Context(cpu.CPUContext):  # type: ignore[misc]
     def init(self) -> None:
         super().init()
         self._internal_codegen._library_class = _Library
+        self.get_abi_sizeof = cache(super().get_abi_sizeof)  # each asks LLVM to parse a module
 
     def load_additional_registries(self) -> None:
         for name in *(f"cpython.{name}" for name in LANGUAGE), "np.arrayobj":
             import_module(f"numba.{name}")
-        for name in "cpython.mathimpl", "np.npyimpl":
-            self.install_registry(import_module(f"numba.{name}").registry)
+        self.install_registry(import_module("numba.cpython.mathimpl").registry)
 
     def post_lowering(self, _module: Any, _library: Any) -> None:
         """Would link numba's allocator."""

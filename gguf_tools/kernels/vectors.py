@@ -7,7 +7,7 @@ so results are the same on every machine.
 
 import operator
 from collections.abc import Callable, Iterable
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 from llvmlite import ir
@@ -28,7 +28,7 @@ class VectorType(types.Type):  # type: ignore[misc]
     def is_float(self) -> bool:
         return isinstance(self.item, types.Float)
 
-    @property
+    @cached_property
     def native(self) -> Any:
         bits = 1 if self.item == types.boolean else self.item.bitwidth
         return ir.VectorType(ir.FloatType() if self.is_float else ir.IntType(bits), self.count)
@@ -55,7 +55,7 @@ def _as_vector(context: Any, builder: Any, value: Any, kind: Any, like: VectorTy
     """A number stands for a vector that holds it everywhere."""
     if isinstance(kind, VectorType):
         return value
-    first = builder.insert_element(like.native(None), context.cast(builder, value, kind, like.item), INDEX(0))
+    first = builder.insert_element(like.native(ir.Undefined), context.cast(builder, value, kind, like.item), INDEX(0))
     return shuffle(builder, first, first, [0] * like.count)
 
 
