@@ -144,5 +144,9 @@ def _compose(outer: Index, inner: Index) -> Index:
 
 
 def _take(array: Array, index: Array, axis: int, reader: Reader) -> Array:
-    out = reader.array((*array.shape[:axis], len(index), *array.shape[axis + 1 :]), array.dtype)
-    return array.take(index, axis, out, mode="clip")  # the default mode would copy twice
+    shape = *array.shape[:axis], len(index), *array.shape[axis + 1 :]
+    if (
+        axis == 0 and not array.flags.contiguous and not array.strides[0]
+    ):  # the same for every row, as the groups of columns are
+        return np.broadcast_to(array[:1], shape)
+    return array.take(index, axis, reader.array(shape, array.dtype), mode="clip")  # the default mode would copy twice

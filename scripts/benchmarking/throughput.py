@@ -52,6 +52,9 @@ def measure():
     rates["Fold NVFP4 into Q6_K"] = rate(Nvfp4().fold, nvfp4, 2e-4, folded, reader)
     for encoding, band in bands.items():
         rates[f"Decode {encoding.name}"] = rate(encoding.decode, band, 1.0, out)
+    ordered = Integers(4, True, in_blocks=False, activation_order=True)
+    groups = rng.permutation(np.arange(WIDTH, dtype=np.uint32) // 32)[None]
+    rates[f"Decode {ordered.name}"] = rate(ordered.decode, (*bands[Integers(4, True)], groups), 1.0, out)
     for kind, encode in ENCODERS.items():
         rates[f"Encode {kind}"] = rate(encode, values.ravel(), np.empty(kind.bytes_for(*shape), np.uint8))
     for kind in map(ggml.TYPES.get, SEARCHES):
