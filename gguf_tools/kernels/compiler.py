@@ -16,6 +16,7 @@ from gguf_tools.kernels.target import translate
 BYTES, SIZES = cgutils.voidptr_t, cgutils.intp_t.as_pointer()
 # numpy's C struct, which is part of its ABI: Python's header, the data, the dimensions, the shape and the strides.
 ARRAY = ir.LiteralStructType([ir.ArrayType(ir.IntType(8), object.__basicsize__), BYTES, ir.IntType(32), SIZES, SIZES])
+# The passes for a kernel that stays as written.
 TIDYING = (
     *("always_inliner", "global_dead_code_eliminate", "sroa", "simplify_cfg", "instruction_combine"),
     *("sroa", "simplify_cfg", "loop_rotate", "instruction_combine", "simplify_cfg"),

@@ -69,9 +69,10 @@ def unpack(words: Array, homes: Array, shifts: Array, mask: int, out: Array) -> 
 def scaled(
     codes: Array, levels: Array, scales: Array, zeros: Array, groups: Array, is_e4m3: bool, factor: float32, out: Array
 ) -> None:
-    """Of all the rows that it is given. Codes are bytes, or nibbles with the low one first, and stand for half a level.
+    """(code − zero) × scale, for all the rows that it is given. With `levels`, a code stands for half of its level.
 
-    `groups` says which of a row's scales and zeros each run has or, if it is as long as a row, each column.
+    Codes are bytes, or nibbles with the low one first. `groups` says which of a row's scales and zeros each run has
+    or, if it is as long as a row, each column.
     """
     table, width = _words(levels), out.shape[1]
     for row in range(len(out)):

@@ -145,8 +145,7 @@ def _compose(outer: Index, inner: Index) -> Index:
 
 def _take(array: Array, index: Array, axis: int, reader: Reader) -> Array:
     shape = *array.shape[:axis], len(index), *array.shape[axis + 1 :]
-    if (
-        axis == 0 and not array.flags.contiguous and not array.strides[0]
-    ):  # the same for every row, as the groups of columns are
+    is_one_row_repeated = not array.flags.contiguous and not array.strides[0]  # as the groups of columns are
+    if axis == 0 and is_one_row_repeated:
         return np.broadcast_to(array[:1], shape)
     return array.take(index, axis, reader.array(shape, array.dtype), mode="clip")  # the default mode would copy twice

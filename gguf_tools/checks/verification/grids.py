@@ -21,7 +21,8 @@ def _small_floats(exponent_bits: int, mantissa_bits: int) -> Array:
 E2M1 = _small_floats(2, 1)
 E4M3 = np.where(np.arange(256) % 128 == 127, np.nan, _small_floats(4, 3))
 E8M0 = np.append(2.0 ** np.arange(-127, 128), np.nan).astype(np.float32)
-HALVES = np.arange(1 << 16, dtype=np.uint16).view(np.float16).astype(np.float32)  # faster than numpy's conversion
+with np.errstate(invalid="ignore"):  # a table is faster than numpy's conversion
+    HALVES = np.arange(1 << 16, dtype=np.uint16).view(np.float16).astype(np.float32)
 TABLES = {"F8_E4M3": E4M3, "F8_E8M0": E8M0}
 WORTH_A_KERNEL = 1024
 SHORT_ROW, SLAB_BYTES = 16 << 10, 1 << 19  # such a row is read whole in less time than a part of it by itself
