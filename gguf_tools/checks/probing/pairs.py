@@ -35,9 +35,16 @@ class PairTrial:
     def effects(self, scales: Mapping[str, Effect], skipped: Collection[str]) -> Iterator[tuple[str, PairEffect]]:
         for slot in self.slots.keys() - skipped:
             effect = self._effect(self.slots[slot])
+            if effect is PairEffect.APPLIED and self._is_ignored_in_a_layer(self.slots[slot]):
+                effect = PairEffect.IGNORED
             if effect is PairEffect.APPLIED and (kind := BESIDE.get(scales.get(slot, Effect.UNKNOWN))):
                 effect = self._beside_a_side_tensor(self.slots[slot], kind, scales[slot] is Effect.AFTER_BIAS)
             yield slot, effect
+
+    def _is_ignored_in_a_layer(self, names: Collection[str]) -> bool:
+        """Which a louder layer of another kind would hide."""
+        idle = (name for name in names if distance(self._logits({}, [name]), self.trial.plain) <= VISIBLE)
+        return len(names) > 1 and any(self._effect([name]) is PairEffect.IGNORED for name in idle)
 
     def _effect(self, names: Collection[str]) -> PairEffect:
         sums = {}

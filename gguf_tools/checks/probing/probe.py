@@ -83,7 +83,8 @@ def _measure(runtime: Runtime, families: list[Family], device: Device, with_adap
                 trial = Trial(runtime, Specimen(quietened(laid_out)), device)
                 found |= trial.effects(hidden, scaled_types)
                 if with_adapters:
-                    adapted |= PairTrial(trial).effects(found, skipped=adapted.keys() - hidden)
+                    settled = {slot for slot in adapted if slot not in hidden or adapted[slot] is PairEffect.IGNORED}
+                    adapted |= PairTrial(trial).effects(found, skipped=settled)
         known, known_pairs = effects.setdefault(architecture, {}), pairs.setdefault(architecture, {})
         known |= {slot: _both(effect, known.get(slot, effect)) for slot, effect in found.items()}
         known_pairs |= {

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable
 from copy import copy
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +28,7 @@ TWINS = {
     (2, 0): Effect.TWICE,
     (2, 1): Effect.TWICE,
 }
+APPLIED = Effect.ONCE, Effect.AFTER_BIAS
 
 
 class Trial:
@@ -57,20 +59,30 @@ class Trial:
 
     def effects(self, slots: Collection[str], types: Collection[ggml.TensorType]) -> dict[str, Effect]:
         """`types` are those with side tensors that the runtime loads."""
-        effects = {slot: self._effect([slot], ggml.F32) for slot in slots}
+        effects = {slot: self._in_every_layer(slot, ggml.F32) for slot in slots}
         for slot, effect in effects.items():
             if effect is Effect.REFUSED and ggml.NVFP4 in types:
-                beside_nvfp4 = self._effect([slot], ggml.NVFP4)
+                beside_nvfp4 = self._in_every_layer(slot, ggml.NVFP4)
                 effects[slot] = Effect.ONLY_NVFP4 if beside_nvfp4 is Effect.ONCE else beside_nvfp4
         # Real files have other types, and input scales. That these change nothing is seen for many slots at once.
         for kind in types:
-            sound = [slot for slot in slots if effects[slot] is Effect.ONCE]
-            if sound and self._effect(sound, kind) is not Effect.ONCE:
-                effects |= {slot: Effect.UNKNOWN for slot in sound if self._effect([slot], kind) is not Effect.ONCE}
+            sound = {slot: self.specimen.slots[slot] for slot in slots if effects[slot] is Effect.ONCE}
+            if sound and self._effect([*chain(*sound.values())], kind) is not Effect.ONCE:
+                effects |= {
+                    slot: Effect.UNKNOWN for slot in sound if self._effect(sound[slot], kind) is not Effect.ONCE
+                }
         return effects
 
-    def _effect(self, slots: Collection[str], kind: ggml.TensorType) -> Effect:
-        names = [name for slot in slots for name in self.specimen.slots[slot]]
+    def _in_every_layer(self, slot: str, kind: ggml.TensorType) -> Effect:
+        """Layers of two kinds may share a slot. Together, a loud one that is right hides a faint one that is not."""
+        names = self.specimen.slots[slot]
+        together = self._effect(names, kind)
+        if together not in (*APPLIED, Effect.UNKNOWN) or len(names) == 1:
+            return together
+        apart = (self._effect([name], kind) for name in names)  # unknown for one that is unused, as shared keys are
+        return next((effect for effect in apart if effect not in (*APPLIED, Effect.UNKNOWN)), together)
+
+    def _effect(self, names: Collection[str], kind: ggml.TensorType) -> Effect:
         unscaled = {} if kind == ggml.F32 else self.twin(names, kind, 0, 0)
         observed = self.logits(unscaled | self.sides(names, with_inputs=kind != ggml.F32))
         if observed is None:
@@ -86,7 +98,7 @@ class Trial:
         if self.device == CPU:
             return Effect.UNKNOWN
         # A GPU's rounding can hide which twin is the one. Then the CPU tells, and the GPU must not contradict it.
-        told = self.on_cpu()._effect(slots, kind)
+        told = self.on_cpu()._effect(names, kind)
         candidates = (self.logits(self.twin(names, kind, *powers)) for powers in TWINS if TWINS[powers] is told)
         return told if any(distance(observed, twin) < ROUNDING for twin in candidates) else Effect.UNKNOWN
 

@@ -92,3 +92,9 @@ def test_the_output_replaces_only_a_profile(tmp_path):
     (tmp_path / "config.json").write_text("{}")
     assert_refused(run("probe", need("0.3.38").home, "--output", tmp_path / "config.json"), "is no profile")
     assert (tmp_path / "config.json").read_text() == "{}"
+
+
+def test_a_slot_that_only_some_layers_get_right_is_wrong():
+    """Kimi Linear's latent attention applies a scale and a pair on its output, and its recurrent layers do not."""
+    build = probe(need("0.3.38").home, ["kimi-linear"], Watch())
+    assert (build.effects["kimi-linear"]["attn_output"], build.pairs["kimi-linear"]["attn_output"]) == ("ignored",) * 2
