@@ -6,10 +6,10 @@ from numpy import float32, int16, int32, uint8, uint32
 
 from gguf_tools.kernels.floats import half_bits, half_value, squared
 from gguf_tools.kernels.jit import Array, inlined, kernel
+from gguf_tools.kernels.tiles import SHIFTER
 from gguf_tools.kernels.vectors import Vector, convert, interleave, loader, store
 
 BLOCK = 32
-SHIFTER = 1.5 * 2**23  # adding it, and taking it off again, rounds to the nearest whole number
 
 load_pairs, load_codes = loader(BLOCK // 2), loader(BLOCK)
 

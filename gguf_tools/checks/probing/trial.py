@@ -28,7 +28,7 @@ TWINS = {
     (2, 0): Effect.TWICE,
     (2, 1): Effect.TWICE,
 }
-APPLIED = Effect.ONCE, Effect.AFTER_BIAS
+NO_FAULT_SEEN = Effect.ONCE, Effect.AFTER_BIAS, Effect.UNKNOWN
 
 
 class Trial:
@@ -77,10 +77,10 @@ class Trial:
         """Layers of two kinds may share a slot. Together, a loud one that is right hides a faint one that is not."""
         names = self.specimen.slots[slot]
         together = self._effect(names, kind)
-        if together not in (*APPLIED, Effect.UNKNOWN) or len(names) == 1:
+        if together not in NO_FAULT_SEEN or len(names) == 1:
             return together
         apart = (self._effect([name], kind) for name in names)  # unknown for one that is unused, as shared keys are
-        return next((effect for effect in apart if effect not in (*APPLIED, Effect.UNKNOWN)), together)
+        return next((effect for effect in apart if effect not in NO_FAULT_SEEN), together)
 
     def _effect(self, names: Collection[str], kind: ggml.TensorType) -> Effect:
         unscaled = {} if kind == ggml.F32 else self.twin(names, kind, 0, 0)
